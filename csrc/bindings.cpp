@@ -1,0 +1,152 @@
+// The Python module. Its functions enter the dispatcher without boxing their arguments, and leave whatever is
+// unusual (a subclass, a function mode, an argument of another type) to torch.ops.
+#include <ATen/PythonTorchFunctionTLS.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/autograd/python_variable.h>
+
+#include "cpu/isa.h"
+#include "ops/handles.h"
+#include "ops/runtime.h"
+
+namespace mxops {
+namespace {
+
+// Each `parse` returns false for a value that it leaves to torch.ops.
+
+bool parse(PyObject* object, Tensor& out) {
+  if (!THPVariable_CheckExact(object)) return false;
+  out = THPVariable_Unpack(object);
+  return true;
+}
+
+bool parse(PyObject* object, OptionalTensor& out) {
+  return object == Py_None || parse(object, out.emplace());
+}
+
+bool parse(PyObject* object, bool& out) {
+  out = object == Py_True;
+  return PyBool_Check(object);
+}
+
+bool parse(PyObject* object, int64_t& out) {
+  if (!PyLong_CheckExact(object)) return false;
+  int overflow = 0;
+  out = PyLong_AsLongLongAndOverflow(object, &overflow);
+  return !overflow;
+}
+
+bool parse(PyObject* object, c10::SymInt& out) {
+  int64_t value;
+  if (!parse(object, value)) return false;
+  out = value;
+  return true;
+}
+
+bool parse(PyObject* object, double& out) {
+  if (!PyFloat_CheckExact(object)) return false;
+  out = PyFloat_AS_DOUBLE(object);
+  return true;
+}
+
+bool parse(PyObject* object, at::DimVector& out) {
+  if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
+  out.resize(PySequence_Fast_GET_SIZE(object));
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (!parse(PySequence_Fast_GET_ITEM(object, i), out[i])) return false;
+  }
+  return true;
+}
+
+template <class Arg>
+using Parsed = std::conditional_t<std::is_same_v<Arg, at::IntArrayRef>, at::DimVector, std::decay_t<Arg>>;
+
+PyObject* wrap(Tensor&& tensor) { return THPVariable_Wrap(std::move(tensor)); }
+
+PyObject* wrap(std::tuple<Tensor, Tensor>&& pair) {
+  return Py_BuildValue("(NN)", wrap(std::move(std::get<0>(pair))), wrap(std::move(std::get<1>(pair))));
+}
+
+PyObject* call_torch_ops(const char* name, PyObject* const* args, Py_ssize_t count) {
+  const py::object op = py::module::import("torch").attr("ops").attr("mxops").attr(name);
+  return PyObject_Vectorcall(op.ptr(), args, count, nullptr);
+}
+
+template <Name OpName, class Result, class... Args>
+PyMethodDef method(Op<OpName, Result(Args...)>) {
+  PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t) = [](PyObject*, PyObject* const* args,
+                                                                      Py_ssize_t count) -> PyObject* {
+    HANDLE_TH_ERRORS
+    std::tuple<Parsed<Args>...> parsed;
+    PyObject* const* next = args;
+    if (count != sizeof...(Args) || at::impl::torch_function_mode_enabled() ||
+        !std::apply([&](auto&... value) { return (parse(*next++, value) && ...); }, parsed)) {
+      return call_torch_ops(OpName.text, args, count);
+    }
+    return wrap([&] {
+      const py::gil_scoped_release unlocked;
+      return std::apply(Op<OpName, Result(Args...)>::call, parsed);
+    }());
+    END_HANDLE_TH_ERRORS
+  };
+  return {OpName.text, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL,
+          nullptr};
+}
+
+PyObject* isa(PyObject*, PyObject*) { return PyUnicode_FromString(cpu::isa_name(cpu::active_isa)); }
+
+PyObject* supported_isas(PyObject*, PyObject*) {
+  HANDLE_TH_ERRORS
+  py::list names;
+  for (const cpu::Isa supported : cpu::supported_isas()) names.append(cpu::isa_name(supported));
+  return names.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* select_isa(PyObject*, PyObject* name) {
+  const char* text = PyUnicode_AsUTF8(name);
+  if (!text) return nullptr;
+  try {
+    cpu::select_isa(text);
+  } catch (const std::invalid_argument& error) {
+    return PyErr_Format(PyExc_ValueError, "%s", error.what());
+  }
+  Py_RETURN_NONE;
+}
+
+PyObject* threads(PyObject*, PyObject*) { return PyLong_FromLong(usable_threads()); }
+
+PyMethodDef methods[] = {
+    method(SoftmaxOp<"fast_softmax">{}),
+    method(SoftmaxOp<"fast_log_softmax">{}),
+    method(ExpOp{}),
+    method(DropoutOp{}),
+    method(BroadcastOp<"broadcast_add">{}),
+    method(BroadcastOp<"broadcast_sub">{}),
+    method(BroadcastOp<"broadcast_mul">{}),
+    method(BroadcastOp<"broadcast_div">{}),
+    method(BroadcastOp<"broadcast_maximum">{}),
+    method(BroadcastOp<"broadcast_minimum">{}),
+    method(BroadcastOp<"broadcast_power">{}),
+    method(BroadcastOp<"broadcast_hypot">{}),
+    method(TopKOp{}),
+    method(SparseDotOp{}),
+    method(SparseReduceOp<"sparse_sum">{}),
+    method(SparseReduceOp<"sparse_mean">{}),
+    method(QuantizeOp{}),
+    method(DequantizeOp{}),
+    {"isa", isa, METH_NOARGS, nullptr},
+    {"supported_isas", supported_isas, METH_NOARGS, nullptr},
+    {"select_isa", select_isa, METH_O, nullptr},
+    {"threads", threads, METH_NOARGS, nullptr},
+    {},
+};
+
+PyModuleDef module = {
+    PyModuleDef_HEAD_INIT, "mxops._C", nullptr, -1, methods, nullptr, nullptr, nullptr, nullptr};
+
+}  // namespace
+}  // namespace mxops
+
+extern "C" __attribute__((visibility("default"))) PyObject* PyInit__C() {
+  return PyModule_Create(&mxops::module);
+}

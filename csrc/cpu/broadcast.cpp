@@ -1,0 +1,232 @@
+// Broadcasting. Long rows are read where they lie; short or strided ones are first laid out a tile at a time.
+#include "cpu/broadcast_math.h"
+#include "cpu/parallel.h"
+#include "cpu/simd/memory.h"
+
+namespace mxops::cpu {
+namespace {
+
+constexpr int64_t kGrain = 32768, kCostlyGrain = 2048;
+constexpr int64_t kTile = 1024;
+constexpr int64_t kLongRow = 32;
+
+// Along a row, an operand steps by one element or repeats one. They do not both repeat.
+struct Rows {
+  const char* operand[2];
+  bool repeats[2];
+  int64_t pitch[2];  // in elements
+  char* out;
+  int64_t count, n;
+};
+using RowKernel = void (*)(const Rows&);
+
+template <Binary Op, class T, bool RepeatA, bool RepeatB>
+MXOPS_HOT void compute_rows(Rows rows) {
+  constexpr int kWidth = kLanes<T>;
+  const int64_t n = rows.n;
+  for (int64_t r = 0; r < rows.count; ++r) {
+    const T* a = reinterpret_cast<const T*>(rows.operand[0]) + r * rows.pitch[0];
+    const T* b = reinterpret_cast<const T*>(rows.operand[1]) + r * rows.pitch[1];
+    T* out = reinterpret_cast<T*>(rows.out) + r * n;
+    const auto repeated = splat(load_one(RepeatA ? a : b));
+    const auto compute = [&](int64_t i, auto extent) {
+      store(out + i,
+            apply<Op>(RepeatA ? repeated : load(a + i, extent), RepeatB ? repeated : load(b + i, extent)),
+            extent);
+    };
+    if (n < kWidth) {
+      compute(0, Partial{int(n)});
+      continue;
+    }
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < n - kWidth; i += kWidth) compute(i, Full{});
+    compute(n - kWidth, Full{});  // overlapping the one before is cheaper than a partial vector
+  }
+}
+
+template <Binary Op, class T>
+void row_kernel(const Rows& rows) {
+  if (rows.repeats[0]) return compute_rows<Op, T, true, false>(rows);
+  if (rows.repeats[1]) return compute_rows<Op, T, false, true>(rows);
+  compute_rows<Op, T, false, false>(rows);
+}
+
+template <class T, Binary Op = Binary::add>
+RowKernel find_row_kernel(Binary op) {
+  if constexpr (std::is_floating_point_v<Acc<T>> || has_integer_kernel(Op)) {
+    if (op == Op) return row_kernel<Op, T>;
+  }
+  if constexpr (Op != Binary::hypot)
+    return find_row_kernel<T, static_cast<Binary>(static_cast<int>(Op) + 1)>(op);
+  return nullptr;
+}
+
+// Elements [begin, end) of the result, with both operands read in place.
+void by_rows(const Broadcast& args, RowKernel kernel, int64_t bytes, int64_t begin, int64_t end) {
+  const Layout<2>& layout = args.layout;
+  const int64_t n = layout.size[0];
+  const auto step = layout.stride[0], pitch = layout.stride[layout.rank > 1];
+  Cursor<2> cursor(layout, 1, begin / n);
+  for (int64_t column = begin % n; begin < end; column = 0) {
+    const int64_t length = min(n - column, end - begin);
+    const bool whole = length == n && layout.rank > 1;
+    const int64_t count = whole ? min(layout.size[1] - cursor.index(1), (end - begin) / n) : 1;
+    kernel({{static_cast<const char*>(args.a) + (cursor.offset(0) + column * step[0]) * bytes,
+             static_cast<const char*>(args.b) + (cursor.offset(1) + column * step[1]) * bytes},
+            {step[0] == 0, step[1] == 0},
+            {pitch[0], pitch[1]},
+            static_cast<char*>(args.out) + begin * bytes,
+            count,
+            length});
+    begin += count * length;
+    cursor.advance(count);
+  }
+}
+
+// A tile covers the axes inside `axis` whole, and `span` steps along it.
+struct Tiling {
+  int axis = 0;
+  int64_t inside = 1, span, tiles_along;
+
+  explicit Tiling(const Layout<2>& layout) {
+    while (axis + 1 < layout.rank && inside * layout.size[axis] <= kTile) inside *= layout.size[axis++];
+    span = min(layout.size[axis], kTile / inside);
+    tiles_along = ceil_div(layout.size[axis], span);
+  }
+};
+
+// Copies what an operand contributes to a tile into the result's order. `Word` is as wide as an element.
+template <class Word>
+class TileReader {
+  static constexpr int kGroup = 16 / sizeof(Word);
+
+ public:
+  TileReader(const Layout<2>& layout, const Tiling& tiling, int operand, const void* data)
+      : data_(static_cast<const Word*>(data)) {
+    for (int axis = 0; axis < layout.rank; ++axis)
+      last_ += (layout.size[axis] - 1) * layout.stride[axis][operand];
+    int64_t size = 1;
+    offsets_[0] = 0;
+    for (int axis = 0; axis <= tiling.axis; ++axis) {
+      const int64_t steps = axis < tiling.axis ? layout.size[axis] : tiling.span;
+      const int64_t stride = layout.stride[axis][operand];
+      in_place_ &= stride == size;
+      if (!in_place_ || axis < tiling.axis) {
+        for (int64_t i = size; i < size * steps; ++i) offsets_[i] = offsets_[i - size] + stride;
+      }
+      size *= steps;
+    }
+    reach_ = in_place_ ? 0 : offsets_[size - 1];
+    by_windows_ = !in_place_ && kFastByteLookup && plan_windows(size);
+  }
+
+  // What one thread last copied. A tile that starts at the same place needs no new copy.
+  struct Copy {
+    int64_t base = -1, count = 0;
+    alignas(64) Word values[kTile];
+  };
+
+  const char* read(int64_t base, int64_t count, Copy& copy) const {
+    const Word* from = data_ + base;
+    if (in_place_) return reinterpret_cast<const char*>(from);
+    if (copy.base != base || copy.count < count) {
+      // A window may be wider than what it is read for, so the operand's last tiles go element by element.
+      if (by_windows_ && base + reach_ + kGroup - 1 <= last_) {
+        const int64_t groups = ceil_div(count, kGroup);
+#pragma GCC unroll 4
+        for (int64_t g = 0; g < groups; ++g) {
+          const Bytes16 picked =
+              look_up_bytes(load_bytes<Bytes16>(from + window_start_[g]), window_picks_[g]);
+          __builtin_memcpy(copy.values + g * kGroup, &picked, 16);
+        }
+      } else {
+#pragma GCC unroll 4
+        for (int64_t i = 0; i < count; ++i) copy.values[i] = load_bytes<Word>(from + offsets_[i]);
+      }
+      copy.base = base;
+      copy.count = count;
+    }
+    return reinterpret_cast<const char*>(copy.values);
+  }
+
+ private:
+  // Succeeds if each 16 bytes of a tile come from one window of 16 bytes, so that one shuffle makes them.
+  bool plan_windows(int64_t size) {
+    for (int64_t first = 0; first < size; first += kGroup) {
+      const int64_t count = min<int64_t>(kGroup, size - first);
+      const int64_t start = *std::min_element(offsets_ + first, offsets_ + first + count);
+      Word picks[kGroup] = {};
+      for (int64_t i = 0; i < count; ++i) {
+        const int64_t place = offsets_[first + i] - start;
+        if (place >= kGroup) return false;
+        picks[i] = Word(0x0706050403020100 + 0x0101010101010101 * (place * sizeof(Word)));
+      }
+      window_start_[first / kGroup] = start;
+      window_picks_[first / kGroup] = load_bytes<Bytes16>(picks);
+    }
+    return true;
+  }
+
+  const Word* data_;
+  int64_t last_ = 0, reach_;  // the largest offsets in the operand and in a tile
+  bool in_place_ = true, by_windows_;
+  int64_t offsets_[kTile], window_start_[kTile / kGroup];
+  Bytes16 window_picks_[kTile / kGroup];
+};
+
+template <class Word>
+void by_tiles(const Broadcast& args, RowKernel kernel, int64_t grain) {
+  const Layout<2>& layout = args.layout;
+  const Tiling tiling(layout);
+  const TileReader<Word> a(layout, tiling, 0, args.a), b(layout, tiling, 1, args.b);
+  const int64_t length = layout.size[tiling.axis],
+                tiles = layout.numel / tiling.inside / length * tiling.tiles_along;
+  parallel_for(tiles, grain_for(grain, tiling.inside * tiling.span), [&](int64_t begin, int64_t end) {
+    typename TileReader<Word>::Copy copy_a, copy_b;
+    const int64_t position = begin / tiling.tiles_along * length + begin % tiling.tiles_along * tiling.span;
+    Cursor<2> cursor(layout, tiling.axis, position);
+    Word* out = static_cast<Word*>(args.out) + position * tiling.inside;
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const int64_t steps = min(tiling.span, length - cursor.index(tiling.axis)),
+                    count = steps * tiling.inside;
+      kernel({{a.read(cursor.offset(0), count, copy_a), b.read(cursor.offset(1), count, copy_b)},
+              {false, false},
+              {0, 0},
+              reinterpret_cast<char*>(out),
+              1,
+              count});
+      out += count;
+      cursor.advance(steps);
+    }
+  });
+}
+
+}  // namespace
+
+void run(Target, const Broadcast& args) {
+  RowKernel kernel;
+  int64_t bytes;
+  visit_number(args.dtype, [&]<class T>(T) {
+    kernel = find_row_kernel<T>(args.op);
+    bytes = sizeof(T);
+  });
+  const Layout<2>& layout = args.layout;
+  const int64_t grain = args.op == Binary::power || args.op == Binary::hypot ? kCostlyGrain : kGrain;
+  const auto step = layout.stride[0];
+  // With few rows, planning the tiles would take longer than the work.
+  const bool rows_pay = layout.size[0] >= kLongRow || layout.numel <= 256 * layout.size[0];
+  if (rows_pay && max(step[0], step[1]) == 1) {
+    constexpr int64_t kUnit = 64;  // threads share no cache line
+    parallel_for(ceil_div(layout.numel, kUnit), grain / kUnit, [&](int64_t begin, int64_t end) {
+      by_rows(args, kernel, bytes, begin * kUnit, min(end * kUnit, layout.numel));
+    });
+  } else if (bytes == 2) {
+    by_tiles<uint16_t>(args, kernel, grain / 2);
+  } else if (bytes == 4) {
+    by_tiles<uint32_t>(args, kernel, grain / 2);
+  } else {
+    by_tiles<uint64_t>(args, kernel, grain / 2);
+  }
+}
+
+}  // namespace mxops::cpu

@@ -1,0 +1,47 @@
+#include "cpu/isa.h"
+
+#include <stdexcept>
+
+namespace mxops::cpu {
+
+Isa active_isa = Isa::baseline;
+
+const char* isa_name(Isa isa) {
+  constexpr const char* kNames[] = {"baseline", "avx2", "avx512", "neon"};
+  return kNames[static_cast<int>(isa)];
+}
+
+std::vector<Isa> supported_isas() {
+  std::vector<Isa> isas{Isa::baseline};
+#if defined(__x86_64__)
+  // Every processor with AVX2 and FMA also has F16C, which older compilers cannot ask about.
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return isas;
+  isas.push_back(Isa::avx2);
+  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+      __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    isas.push_back(Isa::avx512);
+  }
+#elif defined(__aarch64__)
+  isas.push_back(Isa::neon);
+#endif
+  return isas;
+}
+
+void select_isa(const std::string& name) {
+  std::string choices;
+  for (const Isa isa : supported_isas()) {
+    if (name == isa_name(isa)) {
+      active_isa = isa;
+      return;
+    }
+    // AVX-512 has to be asked for until the test suite has passed on a processor that has it.
+    if (name.empty() && isa != Isa::avx512) active_isa = isa;
+    choices += (choices.empty() ? "" : ", ") + std::string(isa_name(isa));
+  }
+  if (!name.empty()) {
+    throw std::invalid_argument("MXOPS_ISA: expected an instruction set that this processor runs (" +
+                                choices + "), got '" + name + "'");
+  }
+}
+
+}  // namespace mxops::cpu

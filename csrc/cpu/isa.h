@@ -1,0 +1,42 @@
+// Instruction sets. Each kernel file is compiled once for each, and `launch` calls the active one.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace mxops::cpu {
+
+enum class Isa { baseline, avx2, avx512, neon };
+
+template <Isa>
+struct On {};
+
+const char* isa_name(Isa isa);
+
+// Those that were built and that this processor runs, from the oldest to the newest.
+std::vector<Isa> supported_isas();
+
+// Activates the set called `name`, or the default one if `name` is empty. Throws std::invalid_argument.
+void select_isa(const std::string& name);
+
+extern Isa active_isa;
+
+// A kernel is an overload of `run` for its own struct of arguments.
+#define MXOPS_DECLARE_KERNEL(Args)          \
+  void run(On<Isa::baseline>, const Args&); \
+  void run(On<Isa::avx2>, const Args&);     \
+  void run(On<Isa::avx512>, const Args&);   \
+  void run(On<Isa::neon>, const Args&)
+
+template <class Args>
+void launch(const Args& args) {
+#if defined(__x86_64__)
+  if (active_isa == Isa::avx2) return run(On<Isa::avx2>{}, args);
+  if (active_isa == Isa::avx512) return run(On<Isa::avx512>{}, args);
+#elif defined(__aarch64__)
+  if (active_isa == Isa::neon) return run(On<Isa::neon>{}, args);
+#endif
+  run(On<Isa::baseline>{}, args);
+}
+
+}  // namespace mxops::cpu

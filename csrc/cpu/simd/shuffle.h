@@ -1,0 +1,117 @@
+// Moves between lanes: reductions, transposes and byte look-ups.
+#pragma once
+
+#include "cpu/simd/arithmetic.h"
+
+namespace mxops::cpu {
+inline namespace MXOPS_TARGET {
+
+// Lane i of the result is lane `Pick(i)` of a and b laid end to end.
+template <auto Pick, class V>
+MXOPS_INLINE V shuffle(V a, V b) {
+  return [&]<int... I>(std::integer_sequence<int, I...>) {
+#ifdef __clang__
+    return __builtin_shufflevector(a, b, Pick(I)...);
+#else
+    return __builtin_shuffle(a, b, Mask<Lane<V>>{Pick(I)...});
+#endif
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
+template <int Distance>
+constexpr int pick_partner(int i) {
+  return i ^ Distance;
+}
+
+// Folds the lanes with the commutative `op`, and leaves the result in all of them.
+template <int Distance = 0, class V, class Op>
+MXOPS_INLINE V fold_lanes(V v, Op op) {
+  constexpr int kDistance = Distance ? Distance : kLanesOf<V> / 2;
+  v = op(v, shuffle<pick_partner<kDistance>>(v, v));
+  if constexpr (kDistance > 1) v = fold_lanes<kDistance / 2>(v, op);
+  return v;
+}
+
+template <class V>
+MXOPS_INLINE Lane<V> sum_lanes(V v) {
+  return fold_lanes(v, [](V a, V b) { return a + b; })[0];
+}
+template <class V>
+MXOPS_INLINE Lane<V> max_lane(V v) {
+  return fold_lanes(v, [](V a, V b) { return max(a, b); })[0];
+}
+template <class V>
+MXOPS_INLINE Lane<V> min_lane(V v) {
+  return fold_lanes(v, [](V a, V b) { return min(a, b); })[0];
+}
+
+// Within each group of four lanes, interleaves the first (or second) pair of a with that of b.
+template <int Lanes, int Second>
+constexpr int pick_zip(int i) {
+  return i / 4 * 4 + 2 * Second + i % 4 / 2 + i % 2 * Lanes;
+}
+
+// Takes the even (or odd) blocks of a and of b in turn.
+template <int Lanes, int Block, int Odd>
+constexpr int pick_blocks(int i) {
+  return (i & ~Block) + Odd * Block + (i & Block ? Lanes : 0);
+}
+
+template <int Block, class V>
+MXOPS_INLINE void transpose_blocks(V* rows) {
+  constexpr int kCount = kLanesOf<V>;
+  if constexpr (Block < kCount) {
+#pragma GCC unroll 16
+    for (int i = 0; i < kCount; ++i) {
+      if (i & Block) continue;
+      const V a = rows[i], b = rows[i + Block];
+      rows[i] = shuffle<pick_blocks<kCount, Block, 0>>(a, b);
+      rows[i + Block] = shuffle<pick_blocks<kCount, Block, 1>>(a, b);
+    }
+    transpose_blocks<2 * Block>(rows);
+  }
+}
+
+// Transposes the square of as many vectors as each has lanes.
+template <class V>
+MXOPS_INLINE void transpose(V* rows) {
+  constexpr int kCount = kLanesOf<V>;
+  if constexpr (sizeof(Lane<V>) == 8) {
+    transpose_blocks<1>(rows);
+  } else {
+    constexpr auto first = pick_zip<kCount, 0>, second = pick_zip<kCount, 1>;
+#pragma GCC unroll 4
+    for (V* r = rows; r < rows + kCount; r += 4) {
+      const V t0 = shuffle<first>(r[0], r[2]), t1 = shuffle<second>(r[0], r[2]);
+      const V t2 = shuffle<first>(r[1], r[3]), t3 = shuffle<second>(r[1], r[3]);
+      r[0] = shuffle<first>(t0, t2);
+      r[1] = shuffle<second>(t0, t2);
+      r[2] = shuffle<first>(t1, t3);
+      r[3] = shuffle<second>(t1, t3);
+    }
+    transpose_blocks<4>(rows);
+  }
+}
+
+using Bytes16 = Vec<uint8_t, 16>;
+
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_NEON)
+inline constexpr bool kFastByteLookup = true;
+#else
+inline constexpr bool kFastByteLookup = false;
+#endif
+
+// Byte i of the result is table[index[i]].
+MXOPS_INLINE Bytes16 look_up_bytes(Bytes16 table, Bytes16 index) {
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512)
+  return Bytes16(_mm_shuffle_epi8(__m128i(table), __m128i(index)));
+#elif defined(MXOPS_NEON)
+  return vqtbl1q_u8(table, index);
+#else
+  for (int i = 0; i < 16; ++i) index[i] = table[index[i]];
+  return index;
+#endif
+}
+
+}  // namespace MXOPS_TARGET
+}  // namespace mxops::cpu

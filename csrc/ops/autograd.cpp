@@ -1,0 +1,130 @@
+#include "ops/autograd.h"
+
+#include <torch/csrc/autograd/function.h>
+#include <torch/csrc/autograd/functions/utils.h>
+#include <torch/csrc/autograd/saved_variable.h>
+#include <torch/csrc/dynamo/compiled_autograd.h>
+
+namespace mxops {
+namespace {
+
+namespace compiled = torch::dynamo::autograd;
+using torch::autograd::variable_list;
+
+variable_list run_rule(Gradients (*rule)(const Backward&), const Backward& backward) {
+  const SerialAfterFork serial;
+  const Gradients gradients = backward.grad.defined() ? rule(backward) : Gradients{};
+  return {gradients.begin(), gradients.begin() + backward.input_shapes.size()};
+}
+
+class RuleNode final : public torch::autograd::Node {
+ public:
+  explicit RuleNode(const Recording& recording)
+      : name_(recording.name), rule_(recording.rule), constants_(recording.constants) {
+    for (const at::Tensor& input : recording.inputs) {
+      add_next_edge(torch::autograd::impl::gradient_edge(input));
+      input_shapes_.emplace_back(input.sym_sizes().begin(), input.sym_sizes().end());
+    }
+  }
+
+  void save(const at::Tensor& tensor, bool is_result) {
+    if (is_result) result_slot_ = saved_.size();
+    saved_.emplace_back(tensor, is_result);
+  }
+
+  std::string name() const override { return name_; }
+
+  void release_variables() override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    for (auto& variable : saved_) variable.reset_data();
+  }
+
+  void compiled_args(compiled::CompiledNodeArgs& args) const override {
+    args.collect(std::string(name_));
+    for (size_t i = 0; i < saved_.size(); ++i) args.collect(saved_[i], i == result_slot_);
+    for (const auto& constant : constants_) args.collect(constant, /*nested=*/true);  // by value
+    for (const Shape& shape : input_shapes_) args.collect(c10::SymIntArrayRef(shape));
+    for (const bool is_wanted : wanted()) args.collect(is_wanted);
+  }
+
+  // Compiled autograd puts a call of the rule in its graph, with saved tensors and shapes as arguments.
+  variable_list apply_with_saved(const variable_list& grads, compiled::SwapSavedVariables& swap) override {
+    swap.before(saved_);
+    swap.before(input_shapes_);
+    std::vector<c10::IValue> arguments;
+    std::vector<at::TypePtr> schema;
+    for (const at::Tensor& tensor : unpack()) {
+      arguments.emplace_back(tensor);
+      schema.emplace_back(at::TensorType::get());
+    }
+    for (const Shape& shape : input_shapes_) {
+      arguments.emplace_back(c10::SymIntArrayRef(shape));
+      schema.emplace_back(at::ListType::create(at::SymIntType::get()));
+    }
+    const auto function = [rule = rule_, constants = constants_, wanted = wanted(), tensors = saved_.size()](
+                              const variable_list& grad, const std::vector<c10::IValue>& packed) {
+      Backward backward{grad[0], {}, constants, {}, wanted};
+      std::vector<Shape> shapes;
+      for (size_t i = 0; i < tensors; ++i) backward.saved.push_back(packed[i].toTensor());
+      for (size_t i = tensors; i < packed.size(); ++i) shapes.emplace_back(packed[i].toSymIntVector());
+      backward.input_shapes = shapes;
+      return run_rule(rule, backward);
+    };
+    const auto& compiler = compiled::getPyCompilerInterface();
+    const auto bound = compiler->bind_function(swap.get_py_compiler(), name_, function, schema,
+                                               /*is_custom_function=*/true, /*is_traceable=*/true);
+    const auto metadata =
+        compiled::IValuePacker<std::vector<std::optional<torch::autograd::InputMetadata>>>::pack(
+            compiled::get_input_metadata(next_edges()));
+    auto results = compiler->call_function(swap.get_py_compiler(), "apply_functional", bound, grads,
+                                           arguments, metadata);
+    swap.after(input_shapes_);
+    swap.after(saved_);
+    return results;
+  }
+
+ private:
+  variable_list apply(variable_list&& grads) override {
+    const std::lock_guard<std::mutex> lock(mutex_);
+    return run_rule(rule_, {std::move(grads[0]), unpack(), constants_, input_shapes_, wanted()});
+  }
+
+  c10::SmallVector<at::Tensor, 4> unpack() {
+    c10::SmallVector<at::Tensor, 4> tensors;
+    for (size_t i = 0; i < saved_.size(); ++i) {
+      tensors.push_back(i == result_slot_ ? saved_[i].unpack(getptr()) : saved_[i].unpack());
+    }
+    return tensors;
+  }
+
+  std::array<bool, 2> wanted() const {
+    return {task_should_compute_output(0), num_outputs() > 1 && task_should_compute_output(1)};
+  }
+
+  const char* name_;
+  Gradients (*rule_)(const Backward&);
+  c10::SmallVector<c10::IValue, 3> constants_;
+  c10::SmallVector<Shape, 2> input_shapes_;
+  std::vector<torch::autograd::SavedVariable> saved_;
+  size_t result_slot_ = -1;
+};
+
+// torch holds nodes by shared_ptr up to some release, and by intrusive_ptr after it.
+template <class Node>
+auto make_node(const Recording& recording) {
+  if constexpr (std::is_base_of_v<c10::intrusive_ptr_target, Node>) {
+    return c10::make_intrusive<Node>(recording);
+  } else {
+    return std::shared_ptr<Node>(new Node(recording), [](Node* node) { deleteNode(node); });
+  }
+}
+
+}  // namespace
+
+void record(const at::Tensor& result, const Recording& recording) {
+  const auto node = make_node<RuleNode>(recording);
+  torch::autograd::set_history(result, node);
+  for (const at::Tensor& tensor : recording.saved) node->save(tensor, tensor.is_same(result));
+}
+
+}  // namespace mxops

@@ -1,0 +1,70 @@
+// Derivatives for every operator, over one autograd node. Unlike torch::autograd::Function, it works under
+// torch.func.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <ATen/core/ivalue.h>
+#include <c10/core/GradMode.h>
+
+#include <array>
+
+#include "ops/runtime.h"
+
+namespace mxops {
+
+// An operator has one differentiable result, and at most two differentiable inputs.
+using Gradients = std::array<at::Tensor, 2>;
+using Shape = c10::SmallVector<c10::SymInt, 5>;
+
+// What a backward rule gets.
+struct Backward {
+  at::Tensor grad;
+  c10::SmallVector<at::Tensor, 4> saved;
+  c10::ArrayRef<c10::IValue> constants;
+  c10::ArrayRef<Shape> input_shapes;
+  std::array<bool, 2> wanted;
+};
+
+struct Recording {
+  const char* name;
+  Gradients (*rule)(const Backward&);
+  std::initializer_list<at::Tensor> inputs;
+  std::initializer_list<at::Tensor> saved;  // may hold the result, and undefined tensors
+  std::initializer_list<c10::IValue> constants;
+};
+
+// Gives `result` a grad_fn.
+void record(const at::Tensor& result, const Recording& recording);
+
+template <class... Tensors>
+bool needs_gradient(const Tensors&... tensors) {
+  return ((tensors.defined() && tensors.requires_grad()) || ...) && c10::GradMode::is_enabled();
+}
+
+// Forward mode. A tensor's tangent is undefined if it has none.
+inline const at::Tensor& tangent(const at::Tensor& tensor) { return tensor._fw_grad(0); }
+
+template <class... Tensors>
+bool has_tangent(const Tensors&... tensors) {
+  return ((tensors.defined() && tangent(tensors).defined()) || ...);
+}
+
+inline at::Tensor primal(const at::Tensor& tensor) {
+  return has_tangent(tensor) ? tensor._fw_primal(0) : tensor;
+}
+
+inline void set_tangent(const at::Tensor& result, const at::Tensor& value) {
+  result._set_fw_grad(value, 0, false);
+}
+
+// The sum of the parts of a tangent, either of which may be undefined.
+inline at::Tensor add_defined(const at::Tensor& first, const at::Tensor& second) {
+  return first.defined() && second.defined() ? first.add(second) : first.defined() ? first : second;
+}
+
+template <class... Tensors>
+bool is_differentiated(const Tensors&... tensors) {
+  return needs_gradient(tensors...) || has_tangent(tensors...);
+}
+
+}  // namespace mxops

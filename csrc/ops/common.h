@@ -1,0 +1,121 @@
+// Argument checks, and the step from tensors to what kernels take.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "cpu/layout.h"
+#include "ops/handles.h"
+#include "ops/runtime.h"
+
+// Every message opens with the operator's name.
+#define MXOPS_CHECK(condition, op, ...) TORCH_CHECK(condition, "mxops.", op, ": ", __VA_ARGS__)
+
+namespace mxops {
+
+inline bool is_kernel_float(at::ScalarType type) {
+  return type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
+}
+
+inline bool is_index_type(at::ScalarType type) { return type == at::kInt || type == at::kLong; }
+
+// For a type that `is_kernel_float` or `is_index_type`.
+inline DType kernel_dtype(at::ScalarType type) {
+  switch (type) {
+    case at::kFloat:
+      return DType::float32;
+    case at::kDouble:
+      return DType::float64;
+    case at::kHalf:
+      return DType::float16;
+    case at::kBFloat16:
+      return DType::bfloat16;
+    case at::kInt:
+      return DType::int32;
+    default:
+      TORCH_INTERNAL_ASSERT(type == at::kLong);
+      return DType::int64;
+  }
+}
+
+inline at::ScalarType accumulator_type(at::ScalarType type) {
+  return type == at::kDouble ? type : at::kFloat;
+}
+
+// As Python spells it: "float32".
+inline std::string dtype_name(const Tensor& tensor) {
+  return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
+inline void check_strided(const char* op, const char* name, const Tensor& tensor) {
+  MXOPS_CHECK(tensor.defined(), op, "expected ", name, " to be a tensor, got None");
+  MXOPS_CHECK(tensor.layout() == at::kStrided, op, "expected ", name, " to be dense, got layout ",
+              tensor.layout());
+}
+
+inline void check_float(const char* op, const char* name, const Tensor& tensor) {
+  check_strided(op, name, tensor);
+  MXOPS_CHECK(is_kernel_float(tensor.scalar_type()), op, "expected ", name,
+              " to be float32, float64, float16 or bfloat16, got ", dtype_name(tensor));
+}
+
+inline void check_same_dtype(const char* op, const char* names, const Tensor& first, const Tensor& second) {
+  MXOPS_CHECK(first.scalar_type() == second.scalar_type(), op, "expected ", names, " to have one dtype, got ",
+              dtype_name(first), " and ", dtype_name(second));
+}
+
+inline void check_same_device(const char* op, const char* names, const Tensor& first, const Tensor& second) {
+  MXOPS_CHECK(first.device() == second.device(), op, "expected ", names, " to be on one device, got ",
+              first.device(), " and ", second.device());
+}
+
+// As in torch, a 0-D tensor counts as having one axis.
+inline int64_t wrap_dim(const char* op, const char* name, int64_t dim, int64_t rank) {
+  const int64_t axes = std::max<int64_t>(rank, 1);
+  TORCH_CHECK_INDEX(-axes <= dim && dim < axes, "mxops.", op, ": expected ", name, " in [", -axes, ", ",
+                    axes - 1, "] for a ", rank, "-D tensor, got ", dim);
+  return dim < 0 ? dim + axes : dim;
+}
+
+inline cpu::AxisSplit split_at(at::IntArrayRef sizes, int64_t dim) {
+  cpu::AxisSplit split{1, 1, 1};
+  for (int64_t d = 0; d < int64_t(sizes.size()); ++d) {
+    (d < dim ? split.outer : d == dim ? split.n : split.inner) *= sizes[d];
+  }
+  return split;
+}
+
+// A dense tensor's axes, from the innermost in memory outwards.
+inline at::DimVector memory_order(const Tensor& dense) {
+  at::DimVector order(dense.dim());
+  std::iota(order.rbegin(), order.rend(), 0);
+  if (!dense.is_contiguous()) {
+    const auto strides = dense.strides();
+    std::stable_sort(order.begin(), order.end(),
+                     [&](int64_t i, int64_t j) { return strides[i] < strides[j]; });
+  }
+  return order;
+}
+
+// `x` without gaps or repeats in memory, laid out as torch.empty_like(x) is.
+inline Tensor densely_packed(const Tensor& x) { return x.is_non_overlapping_and_dense() ? x : x.clone(); }
+
+inline const std::vector<at::Tag> kTags{at::Tag::pt2_compliant_tag};
+
+// Registers one operator's kernels: for the CPU, as a composite for every other device, and for autograd.
+template <auto Cpu, auto Composite, auto Autograd>
+void register_kernels(torch::Library& library, const char* name) {
+  library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(Cpu)));
+  library.impl(name, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(Composite)));
+  library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(Autograd)));
+}
+
+// Registers an operator that is made of others, and so inherits their derivatives and transforms.
+template <auto Function>
+void register_composite(torch::Library& library, const char* name) {
+  library.impl(name, torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(Function)));
+}
+
+}  // namespace mxops

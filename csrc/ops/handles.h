@@ -1,0 +1,60 @@
+// Calls to our operators through the dispatcher.
+#pragma once
+
+#include <ATen/core/LegacyTypeDispatch.h>
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <torch/library.h>
+
+#include <algorithm>
+
+namespace mxops {
+
+using at::Tensor;
+using OptionalTensor = std::optional<Tensor>;
+
+template <size_t N>
+struct Name {
+  char text[N];
+  constexpr Name(const char (&literal)[N]) { std::copy_n(literal, N, text); }
+};
+
+template <Name OpName, class Signature>
+struct Op;
+
+template <Name OpName, class Result, class... Args>
+struct Op<OpName, Result(Args...)> {
+  static constexpr const char* kName = OpName.text;
+
+  static const auto& handle() {
+    static const auto found = c10::Dispatcher::singleton()
+                                  .findSchemaOrThrow((std::string("mxops::") + kName).c_str(), "")
+                                  .template typed<Result(Args...)>();
+    return found;
+  }
+
+  static Result call(Args... args) { return handle().call(args...); }
+
+  // For autograd kernels: carries on with the dispatch keys that come after theirs.
+  static Result below_autograd(c10::DispatchKeySet keys, Args... args) {
+    const at::AutoDispatchBelowADInplaceOrView guard;
+    return handle().redispatch(keys & c10::after_ADInplaceOrView_keyset, args...);
+  }
+};
+
+template <Name OpName>
+using SoftmaxOp = Op<OpName, Tensor(const Tensor&, int64_t, double, const OptionalTensor&)>;
+template <Name OpName>
+using BroadcastOp = Op<OpName, Tensor(const Tensor&, const Tensor&)>;
+template <Name OpName>
+using SparseReduceOp = Op<OpName, Tensor(const Tensor&, int64_t)>;
+
+using ExpOp = Op<"fast_exp", Tensor(const Tensor&)>;
+using DropoutOp = Op<"dropout", Tensor(const Tensor&, double, bool, at::IntArrayRef)>;
+using TopKOp = Op<"topk", std::tuple<Tensor, Tensor>(const Tensor&, c10::SymInt, int64_t, bool, bool)>;
+using SparseDotOp = Op<"sparse_dot", Tensor(const Tensor&, const Tensor&, bool)>;
+using CsrDotOp =
+    Op<"csr_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, c10::SymInt, const Tensor&, bool)>;
+using QuantizeOp = Op<"quantize_2bit", Tensor(const Tensor&, const Tensor&, double)>;
+using DequantizeOp = Op<"dequantize_2bit", Tensor(const Tensor&, c10::SymInt, double)>;
+
+}  // namespace mxops

@@ -1,0 +1,85 @@
+#include "ops/runtime.h"
+
+#include <ATen/EmptyTensor.h>
+#include <ATen/Parallel.h>
+#include <omp.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <fstream>
+#include <sstream>
+
+#include "cpu/parallel.h"
+
+namespace mxops {
+namespace {
+
+// Whether this process was forked before mxops was loaded, and has not called exec since.
+bool was_forked() {
+  std::string line;
+  std::getline(std::ifstream("/proc/self/stat"), line);
+  std::istringstream fields(line.substr(line.rfind(')') + 1));
+  std::string skipped;
+  for (int i = 0; i < 6; ++i) fields >> skipped;
+  constexpr unsigned kForkedWithoutExec = 0x40;
+  unsigned flags = 0;
+  fields >> flags;
+  return flags & kForkedWithoutExec;
+}
+
+bool in_forked_child = was_forked();
+thread_local bool started_workers = false;
+
+[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
+  in_forked_child = true;
+  // Once we have started this thread's workers, torch's own operators would hang in the child too.
+  if (started_workers) omp_set_num_threads(1);
+});
+
+}  // namespace
+
+int usable_threads() { return in_forked_child || at::in_parallel_region() ? 1 : at::get_num_threads(); }
+
+int cpu::max_threads() { return usable_threads(); }
+
+void cpu::run_parallel(int64_t count, int64_t grain, void (*body)(const void*, int64_t, int64_t),
+                       const void* context) {
+  if (usable_threads() == 1) return body(context, 0, count);
+  started_workers = true;
+  at::parallel_for(0, count, grain, [=](int64_t begin, int64_t end) { body(context, begin, end); });
+}
+
+SerialAfterFork::SerialAfterFork() {
+  if (!in_forked_child) return;
+  threads_before_ = at::get_num_threads();
+  omp_set_num_threads(1);
+}
+
+SerialAfterFork::~SerialAfterFork() {
+  if (threads_before_) omp_set_num_threads(threads_before_);
+}
+
+void advise_huge_pages([[maybe_unused]] const at::Tensor& fresh) {
+#ifdef MADV_HUGEPAGE
+  const size_t bytes = fresh.storage().nbytes();
+  if (bytes < (4 << 20)) return;
+  const uintptr_t page = getpagesize(), start = reinterpret_cast<uintptr_t>(fresh.const_data_ptr());
+  const uintptr_t first = (start + page - 1) / page * page;
+  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / page * page, MADV_HUGEPAGE);
+#endif
+}
+
+at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype) {
+  at::Tensor result = at::detail::empty_cpu(sizes, dtype);
+  advise_huge_pages(result);
+  return result;
+}
+
+at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+  at::Tensor result = at::detail::empty_strided_cpu(sizes, strides, dtype);
+  advise_huge_pages(result);
+  return result;
+}
+
+}  // namespace mxops

@@ -1,0 +1,212 @@
+// The strided form of the sparse product: a CSR matrix as three ordinary tensors, which compilers can trace.
+#include <ATen/ops/repeat_interleave.h>
+
+#include "cpu/sparse.h"
+#include "ops/autograd.h"
+#include "ops/common.h"
+
+namespace mxops::ops::sparse_strided {
+namespace {
+
+// Users mostly arrive by this name.
+constexpr const char* kDot = SparseDotOp::kName;
+
+using SampledOp = Op<"_csr_sampled_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&)>;
+
+void check_pattern(const Tensor& crow, const Tensor& col, const Tensor& dense) {
+  check_strided(kDot, "crow", crow);
+  check_strided(kDot, "col", col);
+  check_same_dtype(kDot, "crow and col", crow, col);
+  MXOPS_CHECK(is_index_type(col.scalar_type()), kDot, "expected int32 or int64 indices, got ",
+              dtype_name(col));
+  MXOPS_CHECK(crow.dim() == 1 && crow.numel() > 0 && col.dim() == 1, kDot,
+              "expected 1-D crow and col, with one offset more than there are rows, got the shapes ",
+              crow.sizes(), " and ", col.sizes());
+  check_same_device(kDot, "the offsets and the dense operand", crow, dense);
+  check_same_device(kDot, "the columns and the dense operand", col, dense);
+}
+
+// Returns the shape of the result.
+at::DimVector check_dot(const Tensor& crow, const Tensor& col, const Tensor& values, int64_t columns,
+                        const Tensor& b, bool transpose) {
+  check_float(kDot, "a", values);
+  check_float(kDot, "b", b);
+  check_pattern(crow, col, b);
+  check_same_dtype(kDot, "a and b", values, b);
+  check_same_device(kDot, "a and b", values, b);
+  MXOPS_CHECK(values.sizes() == col.sizes(), kDot, "expected one value for each of the ", col.numel(),
+              " column indices, got the shape ", values.sizes());
+  MXOPS_CHECK(columns >= 0, kDot, "expected a number of columns of 0 or more, got ", columns);
+  const int64_t rows = crow.numel() - 1, inner = transpose ? rows : columns;
+  MXOPS_CHECK((b.dim() == 1 || b.dim() == 2) && b.size(0) == inner, kDot,
+              "expected b to be a vector or matrix with ", inner, " rows, for a of shape [", rows, ", ",
+              columns, "]", transpose ? " transposed" : "", ", got the shape ", b.sizes());
+  at::DimVector shape(b.sizes());
+  shape[0] = transpose ? columns : rows;
+  return shape;
+}
+
+void check_sampled(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
+  check_float(SampledOp::kName, "left", left);
+  check_same_dtype(SampledOp::kName, "left and right", left, right);
+  check_pattern(crow, col, left);
+  MXOPS_CHECK((left.dim() == 1 || left.dim() == 2) && right.dim() == left.dim() &&
+                  left.size(0) + 1 == crow.numel() && left.sizes().slice(1) == right.sizes().slice(1),
+              SampledOp::kName, "expected left to have ", crow.numel() - 1, " rows as wide as right's, got ",
+              left.sizes(), " and ", right.sizes());
+}
+
+// Names the first fault in the indices, if there is one. Kernels only notice that there is.
+void check_indices(const Tensor& crow, const Tensor& col, int64_t columns) {
+  const auto at = [](const Tensor& tensor, int64_t i) { return tensor[i].item<int64_t>(); };
+  const auto first_of = [&](const Tensor& flags) {
+    return flags.any().item<bool>() ? at(flags.nonzero(), 0) : -1;
+  };
+  const char* op = "sparse_dot, sparse_sum or sparse_mean";
+  MXOPS_CHECK(at(crow, 0) == 0 && at(crow, -1) == col.numel(), op,
+              "expected row offsets that run from 0 to the ", col.numel(), " stored entries, got ",
+              at(crow, 0), " to ", at(crow, -1));
+  const int64_t row = first_of(crow.slice(0, 1).lt(crow.slice(0, 0, -1)));
+  MXOPS_CHECK(row < 0, op, "expected row offsets that never decrease, got ", at(crow, row), " then ",
+              at(crow, row + 1), " at row ", row);
+  const int64_t entry = first_of(col.lt(0).logical_or(col.to(at::kLong).ge(columns)));
+  MXOPS_CHECK(entry < 0, op, "expected column indices in [0, ", columns, "), got ", at(col, entry),
+              " at entry ", entry);
+}
+
+// Calls `launch(pattern)`, and explains a malformed pattern.
+template <class Launch>
+void with_pattern(const Tensor& crow, const Tensor& col, int64_t columns, Launch launch) {
+  try {
+    launch(cpu::CsrPattern{kernel_dtype(col.scalar_type()), crow.numel() - 1, columns, col.numel(),
+                           crow.contiguous().const_data_ptr(), col.contiguous().const_data_ptr()});
+  } catch (const cpu::MalformedCsr&) {
+    check_indices(crow, col, columns);
+    MXOPS_CHECK(false, kDot, "the indices changed while they were being read");
+  }
+}
+
+int64_t width_of(const Tensor& dense) { return dense.dim() == 2 ? dense.size(1) : 1; }
+
+Tensor with_contiguous_rows(const Tensor& dense) {
+  return width_of(dense) <= 1 || dense.stride(1) == 1 ? dense : dense.contiguous();
+}
+
+cpu::DenseRows rows_of(const Tensor& dense) { return {dense.const_data_ptr(), dense.stride(0)}; }
+
+Tensor dot_cpu(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
+               const Tensor& b, bool transpose) {
+  const at::DimVector shape = check_dot(crow, col, values, columns.expect_int(), b, transpose);
+  const SerialAfterFork serial;
+  const Tensor out = new_result(shape, accumulator_type(b.scalar_type()));
+  const Tensor stored = values.contiguous(), dense = with_contiguous_rows(b);
+  with_pattern(crow, col, columns.expect_int(), [&](cpu::CsrPattern pattern) {
+    const cpu::CsrProduct product{
+        kernel_dtype(b.scalar_type()), pattern, stored.const_data_ptr(), rows_of(dense), width_of(b),
+        out.mutable_data_ptr()};
+    transpose ? cpu::launch(cpu::CsrTransposedDot{product}) : cpu::launch(cpu::CsrDot{product});
+  });
+  return out.to(b.scalar_type());
+}
+
+Tensor sampled_cpu(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
+  check_sampled(crow, col, left, right);
+  const SerialAfterFork serial;
+  const Tensor out = new_result(col.sizes(), accumulator_type(left.scalar_type()));
+  with_pattern(crow, col, right.size(0), [&](cpu::CsrPattern pattern) {
+    cpu::launch(cpu::CsrSampledDot{kernel_dtype(left.scalar_type()), pattern,
+                                   rows_of(with_contiguous_rows(left)), rows_of(with_contiguous_rows(right)),
+                                   width_of(left), out.mutable_data_ptr()});
+  });
+  return out.to(left.scalar_type());
+}
+
+// The row of each stored entry.
+Tensor entry_rows(const Tensor& crow, const Tensor& col, int64_t columns) {
+  check_indices(crow, col, columns);
+  return at::repeat_interleave(crow.diff(), col.numel());
+}
+
+Tensor dot_composite(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
+                     const Tensor& b, bool transpose) {
+  const at::DimVector shape = check_dot(crow, col, values, columns.expect_int(), b, transpose);
+  const Tensor row = entry_rows(crow, col, columns.expect_int());
+  const Tensor weights = (b.dim() == 2 ? values.unsqueeze(1) : values).to(accumulator_type(b.scalar_type()));
+  const Tensor terms = b.index_select(0, transpose ? row : col).mul(weights);
+  return terms.new_zeros(shape).index_add_(0, transpose ? col : row, terms).to(b.scalar_type());
+}
+
+Tensor sampled_composite(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
+  check_sampled(crow, col, left, right);
+  const Tensor rows = left.index_select(0, entry_rows(crow, col, right.size(0)));
+  const Tensor terms = rows.to(accumulator_type(left.scalar_type())).mul(right.index_select(0, col));
+  return (left.dim() == 2 ? terms.sum(1) : terms).to(left.scalar_type());
+}
+
+// Both operators are bilinear, and each one's derivatives are calls of the two.
+
+Gradients dot_rule(const Backward& backward) {
+  const Tensor &g = backward.grad, &crow = backward.saved[0], &col = backward.saved[1];
+  const Tensor &values = backward.saved[2], &b = backward.saved[3];
+  const bool transpose = backward.constants[0].toBool();
+  const c10::SymInt columns = transpose ? g.sym_size(0) : backward.input_shapes[1][0];
+  return {backward.wanted[0] ? SampledOp::call(crow, col, transpose ? b : g, transpose ? g : b) : Tensor(),
+          backward.wanted[1] ? CsrDotOp::call(crow, col, values, columns, g, !transpose) : Tensor()};
+}
+
+Gradients sampled_rule(const Backward& backward) {
+  const Tensor &g = backward.grad, &crow = backward.saved[0], &col = backward.saved[1];
+  const c10::SymInt columns = backward.input_shapes[1][0];
+  return {backward.wanted[0] ? CsrDotOp::call(crow, col, g, columns, backward.saved[3], false) : Tensor(),
+          backward.wanted[1] ? CsrDotOp::call(crow, col, g, columns, backward.saved[2], true) : Tensor()};
+}
+
+// `recording` lacks the tensors, and `again(first, second)` calls the operator with other factors.
+template <class Again>
+void differentiate(const Tensor& out, const Tensor& crow, const Tensor& col, const Tensor& first,
+                   const Tensor& second, Recording recording, Again again) {
+  if (needs_gradient(first, second)) {
+    const Tensor none;
+    record(out, {recording.name,
+                 recording.rule,
+                 {first, second},
+                 {crow, col, second.requires_grad() ? first : none, first.requires_grad() ? second : none},
+                 recording.constants});
+  }
+  if (has_tangent(first, second)) {
+    const SerialAfterFork serial;
+    set_tangent(out, add_defined(has_tangent(first) ? again(tangent(first), primal(second)) : Tensor(),
+                                 has_tangent(second) ? again(primal(first), tangent(second)) : Tensor()));
+  }
+}
+
+Tensor dot_autograd(c10::DispatchKeySet keys, const Tensor& crow, const Tensor& col, const Tensor& values,
+                    c10::SymInt columns, const Tensor& b, bool transpose) {
+  Tensor out = CsrDotOp::below_autograd(keys, crow, col, values, columns, b, transpose);
+  differentiate(
+      out, crow, col, values, b, {"SparseDotBackward", dot_rule, {}, {}, {transpose}},
+      [&](const Tensor& v, const Tensor& x) { return CsrDotOp::call(crow, col, v, columns, x, transpose); });
+  return out;
+}
+
+Tensor sampled_autograd(c10::DispatchKeySet keys, const Tensor& crow, const Tensor& col, const Tensor& left,
+                        const Tensor& right) {
+  Tensor out = SampledOp::below_autograd(keys, crow, col, left, right);
+  differentiate(out, crow, col, left, right, {"SampledDotBackward", sampled_rule, {}, {}, {}},
+                [&](const Tensor& l, const Tensor& r) { return SampledOp::call(crow, col, l, r); });
+  return out;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(mxops, m) {
+  m.def(
+      "csr_dot(Tensor crow, Tensor col, Tensor values, SymInt columns, Tensor b, bool transpose_a=False) -> "
+      "Tensor",
+      kTags);
+  register_kernels<dot_cpu, dot_composite, dot_autograd>(m, CsrDotOp::kName);
+  m.def("_csr_sampled_dot(Tensor crow, Tensor col, Tensor left, Tensor right) -> Tensor", kTags);
+  register_kernels<sampled_cpu, sampled_composite, sampled_autograd>(m, SampledOp::kName);
+}
+
+}  // namespace mxops::ops::sparse_strided

@@ -1,0 +1,83 @@
+#include "cpu/topk.h"
+
+#include "ops/autograd.h"
+#include "ops/common.h"
+
+namespace mxops::ops::topk {
+namespace {
+
+using Selected = std::tuple<Tensor, Tensor>;
+
+// Returns `dim` counted from the front.
+int64_t check(const Tensor& x, int64_t k, int64_t dim) {
+  check_strided(TopKOp::kName, "x", x);
+  MXOPS_CHECK(is_kernel_float(x.scalar_type()) || at::isIntegralType(x.scalar_type(), /*includeBool=*/true),
+              TopKOp::kName, "expected x to hold real floats or integers, got ", dtype_name(x));
+  dim = wrap_dim(TopKOp::kName, "dim", dim, x.dim());
+  const int64_t n = x.dim() ? x.size(dim) : 1;
+  MXOPS_CHECK(0 <= k && k <= n, TopKOp::kName, "expected k in [0, ", n, "], the size of dim ", dim, ", got ",
+              k);
+  return dim;
+}
+
+// A stable sort, since torch.topk leaves the order of ties open.
+Selected topk_composite(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool /*sorted*/) {
+  const int64_t k = sym_k.guard_int(__FILE__, __LINE__);
+  dim = check(x, k, dim);
+  const auto [values, indices] = x.sort(std::optional<bool>(true), dim, largest);
+  if (x.dim() == 0) return {values, indices};
+  const auto first_k = [&](const Tensor& all) {
+    return all.narrow(dim, 0, k).clone(at::MemoryFormat::Contiguous);
+  };
+  return {first_k(values), first_k(indices)};
+}
+
+Selected topk_cpu(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool sorted) {
+  const int64_t k = sym_k.expect_int();
+  dim = check(x, k, dim);
+  const SerialAfterFork serial;
+  const at::ScalarType type = x.scalar_type();
+  if (x.dim() == 0 || type == at::kUInt64) return topk_composite(x, k, dim, largest, sorted);
+  if (!is_kernel_float(type) && !is_index_type(type)) {
+    const auto [values, indices] =
+        topk_cpu(x.to(x.element_size() < 4 ? at::kInt : at::kLong), k, dim, largest, sorted);
+    return {values.to(type), indices};
+  }
+  at::DimVector shape(x.sizes());
+  shape[dim] = k;
+  Tensor values = new_result(shape, type), indices = new_result(shape, at::kLong);
+  if (values.numel()) {
+    cpu::launch(cpu::TopK{kernel_dtype(type), split_at(x.sizes(), dim), k, largest, sorted,
+                          x.contiguous().const_data_ptr(), values.mutable_data_ptr(),
+                          indices.mutable_data_ptr<int64_t>()});
+  }
+  return {std::move(values), std::move(indices)};
+}
+
+Gradients rule(const Backward& b) {
+  return {b.grad.new_zeros_symint(b.input_shapes[0]).scatter(b.constants[0].toInt(), b.saved[0], b.grad)};
+}
+
+Selected topk_autograd(c10::DispatchKeySet keys, const Tensor& x, c10::SymInt k, int64_t dim, bool largest,
+                       bool sorted) {
+  Selected selected = TopKOp::below_autograd(keys, x, std::move(k), dim, largest, sorted);
+  const auto& [values, indices] = selected;
+  if (needs_gradient(x)) record(values, {"TopKBackward", rule, {x}, {indices}, {dim}});
+  if (has_tangent(x)) {
+    const SerialAfterFork serial;
+    set_tangent(values, tangent(x).gather(dim, indices));
+  }
+  return selected;
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(mxops, m) {
+  m.def(
+      "topk(Tensor x, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor "
+      "indices)",
+      kTags);
+  register_kernels<topk_cpu, topk_composite, topk_autograd>(m, TopKOp::kName);
+}
+
+}  // namespace mxops::ops::topk

@@ -1,0 +1,129 @@
+#include "cpu/two_bit.h"
+
+#include <ATen/MemoryOverlap.h>
+#include <ATen/ops/arange.h>
+#include <ATen/ops/constant_pad_nd.h>
+
+#include <cmath>
+
+#include "core/two_bit.h"
+#include "ops/autograd.h"
+#include "ops/common.h"
+
+namespace mxops::ops::two_bit {
+namespace {
+
+// Decoded values are float32, so the threshold has to be one.
+void check_threshold(const char* op, double threshold) {
+  MXOPS_CHECK(
+      threshold >= std::numeric_limits<float>::min() && threshold <= std::numeric_limits<float>::max(), op,
+      "expected a positive threshold within float32's range, got ", threshold);
+}
+
+void check_quantize(const Tensor& grad, const Tensor& residual, double threshold) {
+  const char* op = QuantizeOp::kName;
+  check_float(op, "grad", grad);
+  check_float(op, "residual", residual);
+  check_same_dtype(op, "grad and residual", grad, residual);
+  check_same_device(op, "grad and residual", grad, residual);
+  MXOPS_CHECK(grad.sizes() == residual.sizes(), op, "expected residual to have grad's shape ", grad.sizes(),
+              ", got ", residual.sizes());
+  check_threshold(op, threshold);
+  if (grad.numel() == 0) return;
+  const auto overlap = at::get_overlap_status(grad, residual);
+  MXOPS_CHECK(
+      at::has_internal_overlap(residual) != at::MemOverlap::Yes && overlap != at::MemOverlapStatus::Full &&
+          overlap != at::MemOverlapStatus::Partial,
+      op,
+      "expected each element of residual to have memory of its own, got one that overlaps itself or grad");
+}
+
+void check_dequantize(const Tensor& packed, int64_t numel, double threshold) {
+  const char* op = DequantizeOp::kName;
+  check_strided(op, "packed", packed);
+  MXOPS_CHECK(packed.scalar_type() == at::kByte, op, "expected packed to be uint8, got ", dtype_name(packed));
+  MXOPS_CHECK(numel >= 0 && numel < (int64_t{1} << 62), op, "expected numel to be a number of elements, got ",
+              numel);
+  MXOPS_CHECK(packed.numel() == core::two_bit_bytes(numel), op, "expected ", core::two_bit_bytes(numel),
+              " packed bytes for ", numel, " values, got ", packed.numel());
+  check_threshold(op, threshold);
+}
+
+Tensor quantize_cpu(const Tensor& grad, const Tensor& residual, double threshold) {
+  check_quantize(grad, residual, threshold);
+  const SerialAfterFork serial;
+  Tensor packed = new_result({core::two_bit_bytes(grad.numel())}, at::kByte);
+  const Tensor owed = residual.contiguous();
+  cpu::launch(cpu::Quantize2Bit{kernel_dtype(grad.scalar_type()), grad.numel(), threshold,
+                                grad.contiguous().const_data_ptr(), owed.mutable_data_ptr(),
+                                packed.mutable_data_ptr<uint8_t>()});
+  if (!owed.is_same(residual)) residual.copy_(owed);
+  return packed;
+}
+
+Tensor dequantize_cpu(const Tensor& packed, c10::SymInt sym_numel, double threshold) {
+  const int64_t numel = sym_numel.expect_int();
+  check_dequantize(packed, numel, threshold);
+  const SerialAfterFork serial;
+  Tensor values = new_result({numel}, at::kFloat);
+  cpu::launch(cpu::Dequantize2Bit{numel, float(threshold), packed.contiguous().const_data_ptr<uint8_t>(),
+                                  values.mutable_data_ptr<float>()});
+  return values;
+}
+
+// Where the four codes of a byte sit.
+Tensor code_shifts(const Tensor& like) {
+  return at::arange(3, -1, -1, like.options().dtype(at::kInt)).mul(2);
+}
+
+Tensor quantize_composite(const Tensor& grad, const Tensor& residual, double threshold) {
+  check_quantize(grad, residual, threshold);
+  const Tensor owed = residual.to(accumulator_type(grad.scalar_type())).add(grad);
+  const Tensor up = owed.ge(threshold), down = owed.le(-threshold);
+  residual.copy_(owed.sub(up.to(owed.scalar_type()).sub(down.to(owed.scalar_type())).mul(threshold)));
+  const Tensor codes = up.mul(3).add(down.mul(2)).reshape(-1);
+  const int64_t bytes = core::two_bit_bytes(grad.numel());
+  const Tensor padded = at::constant_pad_nd(codes, {0, 4 * bytes - grad.numel()}).view({bytes, 4});
+  return padded.bitwise_left_shift(code_shifts(grad)).sum(1).to(at::kByte);
+}
+
+Tensor dequantize_composite(const Tensor& packed, c10::SymInt sym_numel, double threshold) {
+  const int64_t numel = sym_numel.expect_int();
+  check_dequantize(packed, numel, threshold);
+  const Tensor all =
+      packed.reshape({packed.numel(), 1}).bitwise_right_shift(code_shifts(packed)).bitwise_and(3);
+  const Tensor codes = all.view(-1).narrow(0, 0, numel);
+  return codes.eq(3).to(at::kFloat).sub(codes.eq(2).to(at::kFloat)).mul(threshold);
+}
+
+Tensor quantize_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& residual,
+                         double threshold) {
+  MXOPS_CHECK(!is_differentiated(residual), QuantizeOp::kName,
+              "expected a residual that does not require grad, since it is changed in place");
+  const at::AutoDispatchBelowAutograd guard;
+  return QuantizeOp::handle().redispatch(keys & c10::after_autograd_keyset, grad, residual, threshold);
+}
+
+// Tells autograd that the residual changes, in case a graph has saved it.
+Tensor quantize_in_place(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& residual,
+                         double threshold) {
+  if (residual.defined()) residual.unsafeGetTensorImpl()->bump_version();
+  return QuantizeOp::below_autograd(keys, grad, residual, threshold);
+}
+
+Tensor dequantize_autograd(c10::DispatchKeySet keys, const Tensor& packed, c10::SymInt numel,
+                           double threshold) {
+  return DequantizeOp::below_autograd(keys, packed, std::move(numel), threshold);
+}
+
+}  // namespace
+
+TORCH_LIBRARY_FRAGMENT(mxops, m) {
+  m.def("quantize_2bit(Tensor grad, Tensor(a!) residual, float threshold) -> Tensor", kTags);
+  register_kernels<quantize_cpu, quantize_composite, quantize_autograd>(m, QuantizeOp::kName);
+  m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(quantize_in_place)));
+  m.def("dequantize_2bit(Tensor packed, SymInt numel, float threshold) -> Tensor", kTags);
+  register_kernels<dequantize_cpu, dequantize_composite, dequantize_autograd>(m, DequantizeOp::kName);
+}
+
+}  // namespace mxops::ops::two_bit

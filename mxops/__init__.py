@@ -1,0 +1,46 @@
+"""Fast operators for PyTorch. Each is `mxops.NAME` and `torch.ops.mxops.NAME`."""
+
+from mxops import nn
+from mxops.ops.broadcast import (
+    broadcast_add,
+    broadcast_div,
+    broadcast_hypot,
+    broadcast_maximum,
+    broadcast_minimum,
+    broadcast_mul,
+    broadcast_power,
+    broadcast_sub,
+)
+from mxops.ops.dropout import dropout
+from mxops.ops.exp import fast_exp
+from mxops.ops.softmax import fast_log_softmax, fast_softmax
+from mxops.ops.sparse import csr_dot, csr_mean, csr_sum, sparse_dot, sparse_mean, sparse_sum
+from mxops.ops.topk import topk
+from mxops.ops.two_bit import dequantize_2bit, quantize_2bit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "broadcast_add",
+    "broadcast_div",
+    "broadcast_hypot",
+    "broadcast_maximum",
+    "broadcast_minimum",
+    "broadcast_mul",
+    "broadcast_power",
+    "broadcast_sub",
+    "csr_dot",
+    "csr_mean",
+    "csr_sum",
+    "dequantize_2bit",
+    "dropout",
+    "fast_exp",
+    "fast_log_softmax",
+    "fast_softmax",
+    "nn",
+    "quantize_2bit",
+    "sparse_dot",
+    "sparse_mean",
+    "sparse_sum",
+    "topk",
+]

@@ -1,0 +1,197 @@
+"""Compiles the extension for the torch of the running interpreter.
+
+setup.py runs this file as a script in the target environment, and the loader calls it after a torch upgrade.
+So it imports nothing from mxops.
+"""
+
+import argparse
+import concurrent.futures
+import hashlib
+import json
+import os
+import platform
+import shlex
+import shutil
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+_PACKAGE = Path(__file__).resolve().parent
+# A wheel carries the sources inside the package; a checkout has them beside it.
+SOURCES = _PACKAGE / "_csrc" if (_PACKAGE / "_csrc").is_dir() else _PACKAGE.parent / "csrc"
+BINARY_NAME = "_C" + sysconfig.get_config_var("EXT_SUFFIX")
+
+_KEY_MARKER = "mxops build key: "
+_COMMON_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wno-psabi"]
+# Multiply and add are fused only where the source says so, or results would depend on how a loop is split.
+KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
+_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+# From the oldest to the newest, which is also the link order: the linker keeps the first copy of a standard
+# library template, and that copy must run wherever any of its callers does.
+ISA_FLAGS = {
+    "x86_64": {
+        "baseline": [],
+        "avx2": ["-DMXOPS_AVX2", *_AVX2],
+        "avx512": ["-DMXOPS_AVX512", *_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
+    },
+    "aarch64": {"baseline": [], "neon": ["-DMXOPS_NEON"]},
+}
+
+
+class BuildError(RuntimeError):
+    pass
+
+
+class _Step(NamedTuple):
+    output: Path
+    inputs: list[Path]
+    command: list[str]
+
+
+def build_key() -> dict[str, str]:
+    """Everything that a binary must match in order to be loaded."""
+    digest = hashlib.sha256(Path(__file__).read_bytes())
+    for path in sorted(SOURCES.rglob("*")):
+        if path.suffix in (".h", ".cpp"):
+            digest.update(path.relative_to(SOURCES).as_posix().encode() + path.read_bytes())
+    return {
+        "torch": str(torch.__version__),
+        "torch commit": torch.version.git_version,
+        "C++11 ABI": str(torch.compiled_with_cxx11_abi()),
+        "CUDA": str(torch.version.cuda),
+        "Python": sysconfig.get_config_var("SOABI"),
+        "sources": digest.hexdigest()[:16],
+    }
+
+
+def read_key(binary: Path) -> dict[str, str] | None:
+    """The key that `binary` was built with, read without loading it. None if it is missing or damaged."""
+    try:
+        _, _, rest = binary.read_bytes().partition(_KEY_MARKER.encode())
+        return dict(json.loads(rest[: rest.index(b"\0")]))
+    except (OSError, ValueError):
+        return None
+
+
+def _compiler() -> list[str]:
+    compiler = shlex.split(os.environ.get("CXX") or "c++")
+    if not shutil.which(compiler[0]):
+        raise BuildError(
+            f"no C++ compiler was found (looked for '{compiler[0]}'). Install GCC 11 or later, for example with "
+            "'apt-get install g++', or name a compiler in CXX"
+        )
+    return compiler
+
+
+def _steps(folder: Path) -> list[_Step]:
+    """The compilations, then the link."""
+    compiler = _compiler()
+    torch_root = Path(torch.__file__).parent
+    python_headers = sysconfig.get_path("include")
+    if not Path(python_headers, "Python.h").exists():
+        raise BuildError(
+            f"Python.h is not in {python_headers}. Install it, for example with 'apt-get install python3-dev'"
+        )
+    glue_flags = ["-isystem", str(torch_root / "include"), "-isystem", python_headers, "-fopenmp"]
+    glue_flags += [
+        "-DAT_PER_OPERATOR_HEADERS",
+        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
+    ]
+
+    def compile_step(source: Path, group: str, flags: list[str]) -> _Step:
+        output = folder / f"{group}_{source.stem}.o"
+        command = [
+            *compiler,
+            *_COMMON_FLAGS,
+            *flags,
+            *shlex.split(os.environ.get("CXXFLAGS", "")),
+            f"-I{SOURCES}",
+        ]
+        return _Step(
+            output, [source], [*command, "-MMD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
+        )
+
+    def generated(name: str, text: str) -> Path:
+        path = folder / name
+        if not path.exists() or path.read_text() != text:
+            path.write_text(text)
+        return path
+
+    # torch's headers take longer to compile than the code that uses them, so all of that code is one unit.
+    glue = [*sorted(SOURCES.glob("ops/*.cpp")), SOURCES / "bindings.cpp"]
+    unit = generated("ops.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in glue))
+    key = json.dumps(_KEY_MARKER + json.dumps(build_key()))
+    stamp = generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')
+    dispatch = SOURCES / "cpu" / "isa.cpp"
+    steps = [compile_step(source, "all", glue_flags) for source in (unit, dispatch, stamp)]
+    for isa, flags in ISA_FLAGS.get(platform.machine(), {"baseline": []}).items():
+        for source in sorted(set(SOURCES.glob("cpu/*.cpp")) - {dispatch}):
+            steps.append(compile_step(source, isa, [*KERNEL_FLAGS, f"-DMXOPS_TARGET={isa}", *flags]))
+
+    objects, binary = [step.output for step in steps], folder / BINARY_NAME
+    # No run path: these libraries, OpenMP's among them, are those that `import torch` has already loaded.
+    libraries = [f"-L{torch_root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-lgomp"]
+    link = [*compiler, "-shared", *map(str, objects), *libraries, *shlex.split(os.environ.get("LDFLAGS", ""))]
+    return [*steps, _Step(binary, objects, [*link, "-o", str(binary)])]
+
+
+def _run(command: list[str]) -> None:
+    result = subprocess.run(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    )
+    if result.returncode:
+        raise BuildError(f"compiling failed:\n{result.stdout[-6000:]}")
+
+
+def _ninja_file(steps: list[_Step]) -> str:
+    def escape(path: Path) -> str:
+        return str(path).replace("$", "$$").replace(" ", "$ ").replace(":", "$:")
+
+    lines = ["rule run", "  command = $line", "  description = $out"]
+    for step in steps:
+        lines.append(f"build {escape(step.output)}: run {' '.join(map(escape, step.inputs))}")
+        lines.append("  line = " + shlex.join(step.command).replace("$", "$$"))
+        if step.output.suffix == ".o":
+            lines.append(f"  depfile = {escape(step.output)}.d")
+    return "\n".join(lines) + "\n"
+
+
+def build(folder: Path) -> Path:
+    """Builds in `folder` and returns the binary. With ninja at hand, only what changed is compiled."""
+    if sys.platform != "linux":
+        raise BuildError(f"mxops builds only on Linux, and this is {sys.platform}")
+    folder = folder.resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    steps = _steps(folder)
+    jobs = int(os.environ.get("MAX_JOBS") or min(len(os.sched_getaffinity(0)), 16))
+    ninja = shutil.which("ninja") or shutil.which("ninja", path=sysconfig.get_path("scripts"))
+    if ninja:
+        (folder / "build.ninja").write_text(_ninja_file(steps))
+        _run([ninja, "-C", str(folder), "-j", str(jobs)])
+    else:  # ninja is not a run-time dependency, so a rebuild may have to do without it
+        with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(_run, [step.command for step in steps[:-1]]))
+        _run(steps[-1].command)
+    return steps[-1].output
+
+
+def _main() -> None:
+    parser = argparse.ArgumentParser(description="Compile the mxops extension.")
+    parser.add_argument("folder", type=Path, help="for intermediate files")
+    parser.add_argument("target", type=Path, help="where the binary goes")
+    arguments = parser.parse_args()
+    try:
+        binary = build(arguments.folder)
+    except BuildError as error:
+        sys.exit(f"mxops: {error}")
+    arguments.target.parent.mkdir(parents=True, exist_ok=True)
+    arguments.target.unlink(missing_ok=True)  # writing into a loaded binary would crash whoever runs it
+    shutil.copy(binary, arguments.target)
+
+
+if __name__ == "__main__":
+    _main()

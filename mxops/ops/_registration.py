@@ -1,0 +1,75 @@
+"""What the operators' Python modules share: the way in, and the parts of their fake, vmap and autocast rules."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import torch
+from torch import Tensor
+
+# Dynamo cannot see into the binary, so each function takes the torch.ops path while it is being compiled.
+from torch.compiler import is_dynamo_compiling as compiling
+
+from mxops._loader import native
+
+__all__ = [
+    "BatchInfo",
+    "InDims",
+    "autocast_to_float32",
+    "batch_first",
+    "check_float",
+    "compiling",
+    "map_over_batch",
+    "native",
+    "ops",
+    "wrap_dim",
+]
+
+ops = torch.ops.mxops
+
+InDims = Sequence[int | None]
+
+
+class BatchInfo(Protocol):
+    batch_size: int
+
+
+def check_float(op: str, name: str, tensor: Tensor) -> None:
+    if tensor.dtype not in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+        raise RuntimeError(
+            f"mxops.{op}: expected {name} to be float32, float64, float16 or bfloat16, got {tensor.dtype}"
+        )
+
+
+def wrap_dim(op: str, dim: int, rank: int) -> int:
+    axes = max(rank, 1)
+    if not -axes <= dim < axes:
+        raise IndexError(
+            f"mxops.{op}: expected dim in [{-axes}, {axes - 1}] for a {rank}-D tensor, got {dim}"
+        )
+    return dim % axes
+
+
+def batch_first(info: BatchInfo, tensor: Tensor, dim: int | None) -> Tensor:
+    """`tensor` with vmap's axis in front, added if it has none."""
+    return tensor.expand(info.batch_size, *tensor.shape) if dim is None else tensor.movedim(dim, 0)
+
+
+def map_over_batch(
+    op: Callable[..., Tensor], info: BatchInfo, in_dims: Sequence[Any], *args: Any
+) -> tuple[Tensor, int]:
+    """A vmap rule for arguments that the kernel cannot take as a batch."""
+    results = [
+        op(
+            *(
+                arg.select(dim, i) if isinstance(dim, int) else arg
+                for arg, dim in zip(args, in_dims, strict=False)
+            )
+        )
+        for i in range(info.batch_size)
+    ]
+    return torch.stack(results), 0
+
+
+def autocast_to_float32(name: str) -> None:
+    """For the operators that torch's autocast runs in float32 on CUDA. On the CPU it leaves them alone."""
+    torch.library.register_autocast(f"mxops::{name}", "cuda", torch.float32)

@@ -1,0 +1,35 @@
+"""Dropout."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, map_over_batch, native, ops
+
+__all__ = ["dropout"]
+
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True, axes: Sequence[int] = ()) -> Tensor:
+    """Multiplies each element by 0 with probability `p`, and otherwise by 1 / (1 - p).
+
+    The mask follows `torch.manual_seed` and is shared along `axes`. Outside training, and for p = 0, the result
+    is `x` itself.
+    """
+    return (ops if compiling() else native).dropout(x, p, training, axes)
+
+
+@torch.library.register_fake("mxops::_seeded_dropout")
+def _fake(x: Tensor, seed: Tensor, p: float, axes: list[int]) -> Tensor:
+    return torch.empty_like(x)
+
+
+@torch.library.register_vmap("mxops::_seeded_dropout")
+def _vmap(
+    info: BatchInfo, in_dims: InDims, x: Tensor, seed: Tensor, p: float, axes: list[int]
+) -> tuple[Tensor, int]:
+    # vmap's `randomness` has already decided whether the samples got one seed or one each.
+    if in_dims[1] is not None:
+        return map_over_batch(ops._seeded_dropout, info, in_dims, x, seed, p, axes)
+    shared = [0, *(axis % (x.dim() - 1) + 1 for axis in axes if x.dim() > 1)]
+    return ops._seeded_dropout(batch_first(info, x, in_dims[0]), seed, p, shared), 0

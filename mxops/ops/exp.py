@@ -1,0 +1,35 @@
+"""The exponential."""
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    autocast_to_float32,
+    check_float,
+    compiling,
+    native,
+    ops,
+)
+
+__all__ = ["fast_exp"]
+
+
+def fast_exp(x: Tensor) -> Tensor:
+    """e to the power of each element."""
+    return (ops if compiling() else native).fast_exp(x)
+
+
+@torch.library.register_fake("mxops::fast_exp")
+def _fake(x: Tensor) -> Tensor:
+    check_float("fast_exp", "x", x)
+    return torch.empty_like(x)
+
+
+@torch.library.register_vmap("mxops::fast_exp")
+def _vmap(info: BatchInfo, in_dims: InDims, x: Tensor) -> tuple[Tensor, int | None]:
+    return ops.fast_exp(x), in_dims[0]
+
+
+autocast_to_float32("fast_exp")

@@ -1,0 +1,97 @@
+"""Products and sums of sparse matrices, with dense results."""
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import BatchInfo, InDims, check_float, compiling, map_over_batch, native, ops
+
+__all__ = ["csr_dot", "csr_mean", "csr_sum", "sparse_dot", "sparse_mean", "sparse_sum"]
+
+
+def sparse_dot(a: Tensor, b: Tensor, transpose_a: bool = False) -> Tensor:
+    """`a @ b` or `a.T @ b`, for a CSR, CSC or COO matrix `a` and a dense matrix or vector `b`."""
+    return (ops if compiling() else native).sparse_dot(a, b, transpose_a)
+
+
+def sparse_sum(a: Tensor, dim: int) -> Tensor:
+    """The sums of a sparse matrix along `dim`."""
+    return (ops if compiling() else native).sparse_sum(a, dim)
+
+
+def sparse_mean(a: Tensor, dim: int) -> Tensor:
+    """The means of a sparse matrix along `dim`. Entries that are not stored count, as zeros."""
+    return (ops if compiling() else native).sparse_mean(a, dim)
+
+
+def csr_dot(
+    crow: Tensor, col: Tensor, values: Tensor, columns: int, b: Tensor, transpose_a: bool = False
+) -> Tensor:
+    """`sparse_dot` on the parts of a CSR matrix, for torch.compile, torch.export and torch.func."""
+    return ops.csr_dot(crow, col, values, columns, b, transpose_a)
+
+
+def csr_sum(crow: Tensor, col: Tensor, values: Tensor, columns: int, dim: int) -> Tensor:
+    """`sparse_sum` on the parts of a CSR matrix."""
+    return ops.csr_sum(crow, col, values, columns, dim)
+
+
+def csr_mean(crow: Tensor, col: Tensor, values: Tensor, columns: int, dim: int) -> Tensor:
+    """`sparse_mean` on the parts of a CSR matrix."""
+    return ops.csr_mean(crow, col, values, columns, dim)
+
+
+@torch.library.register_fake("mxops::csr_dot")
+def _fake(
+    crow: Tensor, col: Tensor, values: Tensor, columns: int, b: Tensor, transpose_a: bool = False
+) -> Tensor:
+    check_float("csr_dot", "b", b)
+    return b.new_empty((columns if transpose_a else crow.shape[0] - 1, *b.shape[1:]))
+
+
+@torch.library.register_fake("mxops::_csr_sampled_dot")
+def _sampled_fake(crow: Tensor, col: Tensor, left: Tensor, right: Tensor) -> Tensor:
+    return left.new_empty(col.shape)
+
+
+@torch.library.register_vmap("mxops::csr_dot")
+def _vmap(
+    info: BatchInfo,
+    in_dims: InDims,
+    crow: Tensor,
+    col: Tensor,
+    values: Tensor,
+    columns: int,
+    b: Tensor,
+    transpose_a: bool = False,
+) -> tuple[Tensor, int]:
+    if in_dims[4] is None or any(dim is not None for dim in in_dims[:3]):
+        return map_over_batch(ops.csr_dot, info, in_dims, crow, col, values, columns, b, transpose_a)
+    # With one matrix for all samples, the batch is just more columns of b.
+    b = b.movedim(in_dims[4], 1)
+    return ops.csr_dot(crow, col, values, columns, b.flatten(1), transpose_a).unflatten(1, b.shape[1:]), 1
+
+
+@torch.library.register_vmap("mxops::_csr_sampled_dot")
+def _sampled_vmap(info: BatchInfo, in_dims: InDims, *tensors: Tensor) -> tuple[Tensor, int]:
+    return map_over_batch(ops._csr_sampled_dot, info, in_dims, *tensors)
+
+
+def _autocast(
+    crow: Tensor, col: Tensor, values: Tensor, columns: int, b: Tensor, transpose_a: bool = False
+) -> Tensor:
+    """Like torch.mm, the product runs in autocast's dtype."""
+    device = b.device.type
+    dtype = torch.get_autocast_dtype(device)
+    values, b = (
+        x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (values, b)
+    )
+    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+        return ops.csr_dot(crow, col, values, columns, b, transpose_a)
+
+
+_AUTOCAST_KEYS = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU) | torch.DispatchKeySet(
+    torch.DispatchKey.AutocastCUDA
+)
+_library = torch.library.Library("mxops", "IMPL")
+_library.impl("csr_dot", _autocast, "AutocastCPU")
+_library.impl("csr_dot", _autocast, "AutocastCUDA")

@@ -1,0 +1,52 @@
+"""Top-k."""
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, native, ops, wrap_dim
+
+__all__ = ["topk"]
+
+
+def topk(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> torch.return_types.topk:
+    """The `k` largest (or smallest) elements along `dim`, as `(values, indices)`.
+
+    NaN ranks above inf, -0 equals 0, and ties go to the lower index. `sorted=False` gives the same elements in
+    any order.
+    """
+    return torch.return_types.topk((ops if compiling() else native).topk(x, k, dim, largest, sorted))
+
+
+@torch.library.register_fake("mxops::topk")
+def _fake(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, Tensor]:
+    shape, dim = list(x.shape), wrap_dim("topk", dim, x.dim())
+    if shape:
+        size = shape[dim]
+        for holds in (k >= 0, k <= size):
+            torch._check(
+                holds, lambda: f"mxops.topk: expected k in [0, {size}], the size of dim {dim}, got {k}"
+            )
+        shape[dim] = k
+    return x.new_empty(shape), x.new_empty(shape, dtype=torch.int64)
+
+
+@torch.library.register_vmap("mxops::topk")
+def _vmap(
+    info: BatchInfo,
+    in_dims: InDims,
+    x: Tensor,
+    k: int,
+    dim: int = -1,
+    largest: bool = True,
+    sorted: bool = True,
+) -> tuple[tuple[Tensor, Tensor], tuple[int, int]]:
+    x = batch_first(info, x, in_dims[0])
+    dim = wrap_dim("topk", dim, x.dim() - 1) + 1
+    if x.dim() > 1:
+        return ops.topk(x, k, dim, largest, sorted), (0, 0)
+    values, indices = ops.topk(x.unsqueeze(1), k, dim, largest, sorted)
+    return (values.squeeze(1), indices.squeeze(1)), (0, 0)

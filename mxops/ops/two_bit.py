@@ -1,0 +1,39 @@
+"""The fixed-threshold 2-bit code for gradients."""
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import BatchInfo, InDims, check_float, compiling, map_over_batch, native, ops
+
+__all__ = ["dequantize_2bit", "quantize_2bit"]
+
+
+def quantize_2bit(grad: Tensor, residual: Tensor, threshold: float) -> Tensor:
+    """Adds `grad` to `residual` in place, takes out of it what can be sent, and returns that as bytes.
+
+    An element sends +threshold if it has reached it, -threshold if it has reached that, and otherwise 0.
+    """
+    return (ops if compiling() else native).quantize_2bit(grad, residual, threshold)
+
+
+def dequantize_2bit(packed: Tensor, numel: int, threshold: float) -> Tensor:
+    """The `numel` values that `quantize_2bit` sent, as a float32 vector."""
+    return (ops if compiling() else native).dequantize_2bit(packed, numel, threshold)
+
+
+@torch.library.register_fake("mxops::quantize_2bit")
+def _quantize_fake(grad: Tensor, residual: Tensor, threshold: float) -> Tensor:
+    check_float("quantize_2bit", "grad", grad)
+    return grad.new_empty((grad.numel() + 15) // 16 * 4, dtype=torch.uint8)
+
+
+@torch.library.register_fake("mxops::dequantize_2bit")
+def _dequantize_fake(packed: Tensor, numel: int, threshold: float) -> Tensor:
+    return packed.new_empty(numel, dtype=torch.float32)
+
+
+@torch.library.register_vmap("mxops::dequantize_2bit")
+def _dequantize_vmap(
+    info: BatchInfo, in_dims: InDims, packed: Tensor, numel: int, threshold: float
+) -> tuple[Tensor, int]:
+    return map_over_batch(ops.dequantize_2bit, info, in_dims, packed, numel, threshold)
