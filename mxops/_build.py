@@ -81,8 +81,8 @@ def _compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(compiler[0]):
         raise BuildError(
-            f"no C++ compiler was found (looked for '{compiler[0]}'). Install GCC 11 or later, for example with "
-            "'apt-get install g++', or name a compiler in CXX"
+            f"no C++ compiler was found (looked for '{compiler[0]}'). Install GCC 11 or later "
+            "('apt-get install g++'), or name a compiler in CXX"
         )
     return compiler
 
@@ -144,7 +144,8 @@ def _run(command: list[str]) -> None:
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     if result.returncode:
-        raise BuildError(f"compiling failed:\n{result.stdout[-6000:]}")
+        errors = [line for line in result.stdout.splitlines() if "error" in line and "-MMD" not in line]
+        raise BuildError("compiling failed:\n" + ("\n".join(errors[:10]) or result.stdout[-3000:]))
 
 
 def _ninja_file(steps: list[_Step]) -> str:

@@ -1,7 +1,8 @@
 // The exponential and the logarithm, without branches or tables.
 //
 // `L` describes the lanes that the maths runs on, one or many: the types `Scalar`, `Value` and `Bits`
-// (unsigned, as wide as Value), and the functions `splat(scalar)` and `fma(a, b, c)`.
+// (unsigned, as wide as Value), and the functions `splat`, `fma`, `max` and `min` (which give their second
+// argument if it is NaN) and `to_exponent`, which shifts a value's low bits into its exponent field.
 #pragma once
 
 #include "core/types.h"
@@ -54,31 +55,38 @@ MXOPS_INLINE typename L::Value exp_near_zero(typename L::Value r) {
   }
 }
 
-// x = n ln 2 + remainder, with n + Offset in the low bits of `exponent`.
+// x = n ln 2 + remainder, with n + Offset in the low bits of `shifted`.
 template <class L, int Offset>
 struct Reduced {
-  typename L::Value remainder;
-  typename L::Bits exponent;
+  typename L::Value remainder, shifted;
 
   MXOPS_INLINE explicit Reduced(typename L::Value x) {
     using Format = FloatFormat<typename L::Scalar>;
     // A sum of this size has no fraction bits left, so adding it rounds to an integer.
     const auto shifter = L::splat(double(int64_t{3} << (Format::kMantissaBits - 1)) + Offset);
-    const auto shifted = L::fma(x, L::splat(kLog2E), shifter);
+    shifted = L::fma(x, L::splat(kLog2E), shifter);
     const auto n = shifted - shifter;
     remainder = L::fma(n, L::splat(-Format::kLn2Low), L::fma(n, L::splat(-Format::kLn2High), x));
-    exponent = bit_cast<typename L::Bits>(shifted);
   }
 };
 
-// exp(x) for x <= 0 or NaN. Results well below the smallest normal number are exactly 0.
+// exp(x) for x <= 0 or NaN, in two steps that a loop may overlap. Results well below the smallest normal
+// number are exactly 0.
+template <class L>
+struct PendingExp : Reduced<L, FloatFormat<typename L::Scalar>::kBias> {
+  static constexpr int kBias = FloatFormat<typename L::Scalar>::kBias;
+
+  // At the floor the exponent field, and so the scale, is 0.
+  MXOPS_INLINE explicit PendingExp(typename L::Value x)
+      : Reduced<L, kBias>(L::max(L::splat(-kBias * kLn2), x)) {}
+  MXOPS_INLINE auto finish() const {
+    return exp_near_zero<L>(this->remainder) * L::to_exponent(this->shifted);
+  }
+};
+
 template <class L>
 MXOPS_INLINE typename L::Value exp_nonpositive(typename L::Value x) {
-  using Format = FloatFormat<typename L::Scalar>;
-  const auto floor = L::splat(-Format::kBias * kLn2);  // where the exponent field, and so the scale, is 0
-  const Reduced<L, Format::kBias> reduced(floor > x ? floor : x);
-  const auto scale = bit_cast<typename L::Value>(reduced.exponent << Format::kMantissaBits);
-  return exp_near_zero<L>(reduced.remainder) * scale;
+  return PendingExp<L>(x).finish();
 }
 
 // exp(x) for any x, subnormal results included.
@@ -87,13 +95,12 @@ MXOPS_INLINE typename L::Value exp(typename L::Value x) {
   using Value = typename L::Value;
   using Format = FloatFormat<typename L::Scalar>;
   const auto reach = L::splat(Format::kExpReach);
-  x = -reach > x ? -reach : x;
-  x = reach < x ? reach : x;
+
   // 2^n may not be a number of this type, so it is applied in two halves.
-  const Reduced<L, 2 * Format::kBias> reduced(x);
-  const auto half = reduced.exponent >> 1;
-  return exp_near_zero<L>(reduced.remainder) * bit_cast<Value>(half << Format::kMantissaBits) *
-         bit_cast<Value>((reduced.exponent - half) << Format::kMantissaBits);
+  const Reduced<L, 2 * Format::kBias> reduced(L::min(reach, L::max(-reach, x)));
+  const auto exponent = bit_cast<typename L::Bits>(reduced.shifted), half = exponent >> 1;
+  return exp_near_zero<L>(reduced.remainder) * L::to_exponent(bit_cast<Value>(half)) *
+         L::to_exponent(bit_cast<Value>(exponent - half));
 }
 
 // log(x) for a positive normal x; NaN for NaN and inf. The default `Terms` gives the type's full precision.

@@ -6,9 +6,8 @@
 namespace mxops::cpu {
 namespace {
 
-constexpr int64_t kGrain = 32768, kCostlyGrain = 2048;
+constexpr int64_t kGrain = 16384, kCostlyGrain = 2048;
 constexpr int64_t kTile = 1024;
-constexpr int64_t kLongRow = 32;
 
 // Along a row, an operand steps by one element or repeats one. They do not both repeat.
 struct Rows {
@@ -30,17 +29,25 @@ MXOPS_HOT void compute_rows(Rows rows) {
     T* out = reinterpret_cast<T*>(rows.out) + r * n;
     const auto repeated = splat(load_one(RepeatA ? a : b));
     const auto compute = [&](int64_t i, auto extent) {
-      store(out + i,
-            apply<Op>(RepeatA ? repeated : load(a + i, extent), RepeatB ? repeated : load(b + i, extent)),
-            extent);
+      return apply<Op>(RepeatA ? repeated : load(a + i, extent), RepeatB ? repeated : load(b + i, extent));
     };
     if (n < kWidth) {
-      compute(0, Partial{int(n)});
+      store(out, compute(0, Partial{int(n)}), Partial{int(n)});
       continue;
     }
-#pragma GCC unroll 2
-    for (int64_t i = 0; i < n - kWidth; i += kWidth) compute(i, Full{});
-    compute(n - kWidth, Full{});  // overlapping the one before is cheaper than a partial vector
+    constexpr int kUnroll = Op >= Binary::power ? 1 : sizeof(T) == 4 ? 8 : 4;
+    int64_t i = 0;
+    for (; i + kUnroll * kWidth <= n; i += kUnroll * kWidth) {
+      Vec<Acc<T>> results[kUnroll];
+#pragma GCC unroll 8
+      for (int j = 0; j < kUnroll; ++j) results[j] = compute(i + j * kWidth, Full{});
+#pragma GCC unroll 8
+      for (int j = 0; j < kUnroll; ++j) store(out + i + j * kWidth, results[j]);
+    }
+    for (; i < n; i += kWidth) {
+      const int64_t at = min(i, n - kWidth);  // overlapping the one before is cheaper than a partial vector
+      store(out + at, compute(at, Full{}));
+    }
   }
 }
 
@@ -53,7 +60,7 @@ void row_kernel(const Rows& rows) {
 
 template <class T, Binary Op = Binary::add>
 RowKernel find_row_kernel(Binary op) {
-  if constexpr (std::is_floating_point_v<Acc<T>> || has_integer_kernel(Op)) {
+  if constexpr (has_kernel(Op, std::is_integral_v<T>, std::is_same_v<T, double>)) {
     if (op == Op) return row_kernel<Op, T>;
   }
   if constexpr (Op != Binary::hypot)
@@ -66,6 +73,7 @@ void by_rows(const Broadcast& args, RowKernel kernel, int64_t bytes, int64_t beg
   const Layout<2>& layout = args.layout;
   const int64_t n = layout.size[0];
   const auto step = layout.stride[0], pitch = layout.stride[layout.rank > 1];
+
   Cursor<2> cursor(layout, 1, begin / n);
   for (int64_t column = begin % n; begin < end; column = 0) {
     const int64_t length = min(n - column, end - begin);
@@ -112,7 +120,9 @@ class TileReader {
       const int64_t stride = layout.stride[axis][operand];
       in_place_ &= stride == size;
       if (!in_place_ || axis < tiling.axis) {
-        for (int64_t i = size; i < size * steps; ++i) offsets_[i] = offsets_[i - size] + stride;
+        for (int64_t step = 1; step < steps; ++step) {
+          for (int64_t i = 0; i < size; ++i) offsets_[step * size + i] = offsets_[i] + step * stride;
+        }
       }
       size *= steps;
     }
@@ -213,19 +223,20 @@ void run(Target, const Broadcast& args) {
   const Layout<2>& layout = args.layout;
   const int64_t grain = args.op == Binary::power || args.op == Binary::hypot ? kCostlyGrain : kGrain;
   const auto step = layout.stride[0];
-  // With few rows, planning the tiles would take longer than the work.
-  const bool rows_pay = layout.size[0] >= kLongRow || layout.numel <= 256 * layout.size[0];
+  // Tiles repay their planning only over many short rows, and least where an operand just repeats along each.
+  const int64_t long_row = min(step[0], step[1]) == 0 ? 8 : 64;
+  const bool rows_pay = layout.size[0] >= long_row || layout.numel <= 2048 * layout.size[0];
   if (rows_pay && max(step[0], step[1]) == 1) {
     constexpr int64_t kUnit = 64;  // threads share no cache line
     parallel_for(ceil_div(layout.numel, kUnit), grain / kUnit, [&](int64_t begin, int64_t end) {
       by_rows(args, kernel, bytes, begin * kUnit, min(end * kUnit, layout.numel));
     });
   } else if (bytes == 2) {
-    by_tiles<uint16_t>(args, kernel, grain / 2);
+    by_tiles<uint16_t>(args, kernel, grain);
   } else if (bytes == 4) {
-    by_tiles<uint32_t>(args, kernel, grain / 2);
+    by_tiles<uint32_t>(args, kernel, grain);
   } else {
-    by_tiles<uint64_t>(args, kernel, grain / 2);
+    by_tiles<uint64_t>(args, kernel, grain);
   }
 }
 

@@ -37,7 +37,7 @@ __attribute__((noinline)) inline Floats power(Floats a, Floats b) {
   const auto magnitude = [](Vec<double> base, Vec<double> exponent) {
     const Vec<double> log = base == 0 ? splat(-1e300) : core::log<Doubles, 7>(base);
     const core::Reduced<Doubles, 1023> reduced(min(splat(200.0), max(splat(-200.0), log * exponent)));
-    return core::exp_series<Doubles, 0, 9>(reduced.remainder) * Vec<double>(reduced.exponent << 52);
+    return core::exp_series<Doubles, 0, 9>(reduced.remainder) * Doubles::to_exponent(reduced.shifted);
   };
   const DoublePair base = to_doubles(abs(a)), exponent = to_doubles(b);
   Floats result = from_doubles({magnitude(base.low, exponent.low), magnitude(base.high, exponent.high)});
@@ -49,11 +49,6 @@ __attribute__((noinline)) inline Floats power(Floats a, Floats b) {
   result = Floats(Mask<float>(result) | ((a < 0) & ~whole));  // all ones is a NaN
   const auto covered = (abs(a) < kInf) & (size < 0x1p23f);
   return patch_lanes(result, movemask(~covered), a, b, [](float x, float y) { return std::pow(x, y); });
-}
-
-// No wider type is at hand for doubles, so all but squares go to the C library.
-__attribute__((noinline)) inline Vec<double> power(Vec<double> a, Vec<double> b) {
-  return patch_lanes(a * a, movemask(b != 2), a, b, [](double x, double y) { return std::pow(x, y); });
 }
 
 template <Binary Op, class V>

@@ -22,32 +22,38 @@ MXOPS_HOT void draw(const Dropout& args, int64_t tile, int64_t count, uint32_t* 
   }
 }
 
+// `count` bits of the mask, `step` apart from bit `at` on.
+MXOPS_INLINE uint32_t bits_at(const uint32_t* mask, uint64_t at, int64_t step, int count) {
+  const auto bit = [&](uint64_t i) { return mask[i / 32] >> i % 32 & 1; };
+  uint32_t bits = 0;
+  if (step == 0) {
+    bits = -bit(at);
+  } else if (step == 1) {
+    bits = (mask[at / 32] | uint64_t(mask[at / 32 + 1]) << 32) >> at % 32;
+  } else {
+    for (int i = count - 1; i >= 0; --i) bits = 2 * bits + bit(at + i * step);
+  }
+  return bits & ~0u >> (32 - count);
+}
+
 // Collects the bits of `count` elements from `first` on, for a mask that is shared or in another order.
-void gather(const Layout<1>& layout, const uint32_t* mask, int64_t first, int64_t count, uint32_t* words) {
+MXOPS_HOT void gather(const Layout<1>& layout, const uint32_t* mask, int64_t first, int64_t count,
+                      uint32_t* words) {
   const int64_t row = layout.size[0], step = layout.stride[0][0];
   Cursor<1> cursor(layout, 1, first / row);
   int64_t column = first % row;
-  uint64_t pending = 0;
+  uint32_t pending = 0;
   int filled = 0;
   while (count > 0) {
-    const int take = min<int64_t>(32, min(count, row - column));
     const uint64_t at = cursor.offset(0) + column * step;
-    uint64_t bits = 0;
-    if (step == 0) {
-      bits = -uint64_t(mask[at / 32] >> at % 32 & 1);
-    } else if (step == 1) {
-      bits = (mask[at / 32] | uint64_t(mask[at / 32 + 1]) << 32) >> at % 32;
+    int64_t take = min(count, row - column);
+    if (filled == 0 && take >= 32 && step <= 1) {
+      take -= take % 32;
+      for (int64_t i = 0; i < take; i += 32) *words++ = bits_at(mask, at + i * step, step, 32);
     } else {
-      for (uint64_t i = take, bit = at + take * step; i-- > 0;) {
-        bit -= step;
-        bits = 2 * bits + (mask[bit / 32] >> bit % 32 & 1);
-      }
-    }
-    pending |= (bits & ((uint64_t{1} << take) - 1)) << filled;
-    if ((filled += take) >= 32) {
-      *words++ = uint32_t(pending);
-      pending >>= 32;
-      filled -= 32;
+      take = min<int64_t>(take, 32 - filled);
+      pending |= bits_at(mask, at, step, take) << filled;
+      if ((filled += take) == 32) *words++ = std::exchange(pending, 0), filled = 0;
     }
     count -= take;
     if ((column += take) == row) {
@@ -55,7 +61,7 @@ void gather(const Layout<1>& layout, const uint32_t* mask, int64_t first, int64_
       cursor.advance();
     }
   }
-  if (filled) *words = uint32_t(pending);
+  if (filled) *words = pending;
 }
 
 // The only place where the factor meets data, whatever the layout and in both directions.

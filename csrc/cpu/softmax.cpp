@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "core/exp.h"
+#include "cpu/simd/interleaved.h"
 #include "cpu/softmax_tiling.h"
 
 namespace mxops::cpu {
@@ -15,6 +16,7 @@ template <class T, bool Log>
 class Forward {
   using A = Acc<T>;
   using V = Vec<A>;
+  using Group = Interleaved<V>;
   using Tiling = ColumnTiling<T>;
   static constexpr int kWidth = kLanes<T>;
   static constexpr A kPastLength = Log ? -kInfinity<A> : 0;
@@ -26,6 +28,10 @@ class Forward {
     V scale;
     bool scaled;
     MXOPS_INLINE V operator()(V x, V top) const { return scaled ? (x - top) * scale : x - top; }
+    MXOPS_INLINE Group operator()(Group x, V top) const {
+      x = Group::of([&](int i) { return x.part[i] - top; });
+      return __builtin_expect(scaled, 0) ? Group::of([&](int i) { return x.part[i] * scale; }) : x;
+    }
   };
 
  public:
@@ -52,6 +58,8 @@ class Forward {
  private:
   static MXOPS_INLINE V exp(V x) { return core::exp_nonpositive<AllLanes<A>>(x); }
 
+  static MXOPS_INLINE Group exp(Group x) { return core::exp_nonpositive<InterleavedLanes<A>>(x); }
+
   // What turns exponentials (or shifted inputs, for the log form) into results.
   static MXOPS_INLINE V normaliser(V sum) {
     if constexpr (Log) return sum == 0 ? splat<A>(NAN) : core::log<AllLanes<A>>(sum);
@@ -71,13 +79,35 @@ class Forward {
     const T *x = x_ + offset, *y = y_ + offset;
     const Shift shift = shift_;
     const V tops = splat(top);
-    return sum_vectors<T>(n, [&](int64_t i, auto extent) {
-      prefetch(x + i, ahead * sizeof(T));
-      prefetch(y + i, 0);
-      const V e = fill_rest(exp(shift(load(x + i, extent), tops)), extent, 0);
-      keep(i, e, extent);
-      return e;
+    V sum{};
+    int64_t i = 0;
+    constexpr int kStep = kInterleave * kWidth;
+    const auto start = [&](int64_t at) {
+#pragma GCC unroll 4
+      for (size_t line = 0; line < kStep * sizeof(T); line += 64) {
+        prefetch(x + at, ahead * sizeof(T) + line);
+        prefetch(y + at, line);
+      }
+      return core::PendingExp<InterleavedLanes<A>>(
+          shift(Group::of([&](int v) { return load(x + at + v * kWidth); }), tops));
+    };
+    const auto finish = [&](const auto& pending) {
+      const Group e = pending.finish();
+      e.for_each([&](int v, V part) { keep(i + v * kWidth, part, Full{}); });
+      sum += e.sum();
+      i += kStep;
+    };
+    if (n >= kStep) {
+      auto pending = start(0);
+      while (i + 2 * kStep <= n) finish(std::exchange(pending, start(i + kStep)));
+      finish(pending);
+    }
+    for_each_vector<T>(i, n, [&](int64_t at, auto extent) {
+      const V e = fill_rest(exp(shift(load(x + at, extent), tops)), extent, 0);
+      keep(at, e, extent);
+      sum += e;
     });
+    return sum_lanes(sum);
   }
 
   MXOPS_INLINE void span_from_input(int64_t offset, int64_t n, A top, A normaliser) const {
@@ -177,8 +207,13 @@ class Forward {
     const Shift shift = shift_;
     V top = splat(kLowest), sum{};
     for (int64_t j = 0; j < n; ++j) top = max(top, column[j]);
-#pragma GCC unroll 2
-    for (int64_t j = 0; j < n; ++j) {
+    int64_t j = 0;
+    for (; j + kInterleave <= n; j += kInterleave) {
+      const Group shifted = shift(Group::of([&](int v) { return column[j + v]; }), top), e = exp(shifted);
+      (Log ? shifted : e).for_each([&](int v, V part) { column[j + v] = part; });
+      sum += e.sum();
+    }
+    for (; j < n; ++j) {
       const V shifted = shift(column[j], top), e = exp(shifted);
       column[j] = Log ? shifted : e;
       sum += e;

@@ -40,9 +40,15 @@ class Backward {
     if (args_.shape.n > kRowChunk) return long_rows();
     parallel_for(args_.shape.outer, grain_for(kGrain, args_.shape.n),
                  [&](int64_t begin, int64_t end) MXOPS_HOT {
-                   for (int64_t row = begin; row < end; ++row) {
-                     const RowChunk whole(args_, row, 0);
-                     write_chunk(whole, chunk_sum(whole));
+                   // Each pass covers a batch of rows, so that one row's reduction overlaps the next row's
+                   // loads.
+                   constexpr int kMostRows = 16;
+                   const int64_t batch = std::clamp<int64_t>(512 / args_.shape.n, 1, kMostRows);
+                   A sums[kMostRows];
+                   for (int64_t first = begin; first < end; first += batch) {
+                     const int64_t count = min(batch, end - first);
+                     for (int64_t r = 0; r < count; ++r) sums[r] = chunk_sum({args_, first + r, 0});
+                     for (int64_t r = 0; r < count; ++r) write_chunk({args_, first + r, 0}, sums[r]);
                    }
                  });
   }

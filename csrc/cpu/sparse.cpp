@@ -11,6 +11,29 @@ namespace {
 constexpr int64_t kPiece = 4096;
 
 template <class T, class Index>
+MXOPS_INLINE Acc<T> gathered_dot(const Pattern<Index>& pattern, const T* values, const T* b, int64_t pitch,
+                                 int64_t begin, int64_t end) {
+  const auto term = [&](int64_t e) { return load_one(values + e) * load_one(b + pattern.column(e) * pitch); };
+  Acc<T> even = 0, odd = 0;
+  for (; begin + 2 <= end; begin += 2) {
+    even += term(begin);
+    odd += term(begin + 1);
+  }
+  return begin < end ? even + odd + term(begin) : even + odd;
+}
+
+// With so little work for each entry, the loop needs a function, and so the registers, to itself.
+template <class T, class Index>
+MXOPS_HOT __attribute__((noinline)) void matrix_vector(const Pattern<Index>& shared, const T* values,
+                                                       const T* b, int64_t first, int64_t last, Acc<T>* out) {
+  const Pattern<Index> pattern = shared;
+  for (int64_t row = first; row < last; ++row) {
+    const int64_t begin = pattern.crow[row], end = pattern.crow[row + 1];
+    if (end - begin <= kPiece) out[row] = gathered_dot(pattern, values, b, 1, begin, end);
+  }
+}
+
+template <class T, class Index>
 class RowProduct {
   using A = Acc<T>;
   using V = Vec<A>;
@@ -40,6 +63,7 @@ class RowProduct {
     const RowProduct self = *this;  // so that no store can seem to change the members
     const Index* crow = pattern_.crow;
     if (pitch_ == 0) pattern_.check_columns(crow[first], crow[last]);
+    if (width_ == 1 && pitch_ == 1) return matrix_vector(self.pattern_, values_, b_, first, last, out_);
     for (int64_t row = first; row < last; ++row) {
       if (crow[row + 1] - crow[row] <= kPiece)
         self.piece(crow[row], crow[row + 1], self.out_ + row * self.width_);
@@ -73,7 +97,7 @@ class RowProduct {
   // The sum over entries [begin, end) of the value times its row of b.
   MXOPS_INLINE void piece(int64_t begin, int64_t end, A* out) const {
     if (width_ == 1) {
-      *out = pitch_ == 0 ? repeated_dot(begin, end) : gathered_dot(begin, end);
+      *out = pitch_ == 0 ? repeated_dot(begin, end) : gathered_dot(pattern_, values_, b_, pitch_, begin, end);
     } else if (width_ < kWidth) {
       const Partial part{int(width_)};
       V sum{};
@@ -92,18 +116,6 @@ class RowProduct {
     return sum_vectors<T>(end - begin, [&](int64_t i, auto extent) {
       return fill_rest(load(values_ + begin + i, extent) * repeated, extent, 0);
     });
-  }
-
-  MXOPS_INLINE A gathered_dot(int64_t begin, int64_t end) const {
-    const auto term = [&](int64_t e) {
-      return load_one(values_ + e) * load_one(b_ + pattern_.column(e) * pitch_);
-    };
-    A even = 0, odd = 0;
-    for (; begin + 2 <= end; begin += 2) {
-      even += term(begin);
-      odd += term(begin + 1);
-    }
-    return begin < end ? even + odd + term(begin) : even + odd;
   }
 
   // Up to `Vectors` vectors of columns from `left` on, summed in registers.

@@ -3,12 +3,23 @@
 // Work is cut two ways. Layers are runs of entries with a private result each, summed at the end; their
 // number follows from the shapes. Bands are ranges of result rows, each filled by one thread that picks out
 // its entries in order. So every sum is taken in the same order at any thread count.
+#include <array>
 #include <cstring>
+#include <numeric>
 
 #include "cpu/sparse_pattern.h"
 
 namespace mxops::cpu {
 namespace {
+
+// Up to this width, picking out a band's entries would take as long as adding them all.
+constexpr int kNarrow = 7;
+constexpr int64_t kBatch = 1024;  // entries
+constexpr auto kAllPicks = [] {
+  std::array<uint16_t, kBatch> picks{};
+  std::iota(picks.begin(), picks.end(), 0);
+  return picks;
+}();
 
 template <class T, class Index>
 class TransposedProduct {
@@ -27,10 +38,14 @@ class TransposedProduct {
     const int64_t entries = pattern_.entries, size = pattern_.columns * width_;
     if (size == 0) return pattern_.check_columns(0, entries);
     const int64_t shares = (entries + pattern_.columns / 4) * entry_cost<T>(width_) / kSparseGrain;
-    // A layer has to hold many entries for each row of its result to be worth clearing and summing.
+    // A layer has to hold many entries for each row of its result to be worth clearing and summing. Narrow
+    // results have no bands to fall back on.
+    const int64_t affordable = entries / pattern_.columns / (width_ <= kNarrow ? 4 : 32);
     int64_t layers = 1;
-    while (2 * layers <= min<int64_t>(64, min(shares, entries / pattern_.columns / 8))) layers *= 2;
-    const int64_t bands = std::clamp<int64_t>(min(ceil_div(max_threads(), layers), shares / layers), 1, 64);
+    while (2 * layers <= min<int64_t>(64, min(shares, affordable))) layers *= 2;
+    const int64_t most_bands = width_ <= kNarrow ? 1 : 64;
+    const int64_t bands =
+        std::clamp<int64_t>(min(ceil_div(max_threads(), layers), shares / layers), 1, most_bands);
 
     const Scratch<int64_t> cuts(bands + 1);
     cut_bands(bands, cuts.data());
@@ -73,48 +88,90 @@ class TransposedProduct {
   MXOPS_HOT void fill_band(int64_t begin, int64_t end, int64_t low, int64_t high, A* out) const {
     std::memset(out + low * width_, 0, (high - low) * width_ * sizeof(A));
     const TransposedProduct self = *this;  // so that no store can seem to change the members
-    const Pattern<Index>& pattern = self.pattern_;
-    constexpr int64_t kBatch = 1024;
-    Pick picks[kBatch + kAhead];
+    if (width_ <= kNarrow) return add_narrow_rows<kNarrow>(begin, end, out);
+    const bool everything = high - low == pattern_.columns;
     for (int64_t first = begin; first < end; first += kBatch) {
       const int64_t last = min(first + kBatch, end);
-      pattern.check_columns(first, last);
-      int64_t count = 0;
-      pattern.for_row_pieces(first, last, [&](int64_t row, int64_t from, int64_t to) {
-        for (int64_t e = from; e < to; ++e) {
-          const int64_t column = pattern.col[e];
-          picks[count] = {column, self.b_ + row * self.pitch_, self.values_[e]};
-          count += uint64_t(column - low) < uint64_t(high - low);  // a branch here would be a coin toss
-        }
-      });
-      std::fill_n(picks + count, kAhead, Pick{low, nullptr, T{}});
-      self.add_picks(picks, count, out);
+      self.pattern_.check_columns(first, last);
+      uint16_t picks[kBatch];
+      const int64_t count = everything ? last - first : self.pick(first, last, low, high, picks);
+      const uint16_t* chosen = everything ? kAllPicks.data() : picks;
+      self.add_rows(first, last, chosen, count, out);
     }
   }
 
-  struct Pick {
-    int64_t column;
-    const T* b_row;
-    T value;
-  };
-  static constexpr int64_t kAhead = 8;
-
-  MXOPS_INLINE void add_picks(const Pick* picks, int64_t count, A* out) const {
-    if (width_ == 1) {
-      for (const Pick* pick = picks; pick < picks + count; ++pick) {
-        out[pick->column] += load_one(&pick->value) * load_one(pick->b_row);
-      }
-      return;
-    }
-    for (const Pick* pick = picks; pick < picks + count; ++pick) {
-      const auto value = splat(load_one(&pick->value));
-      const T* from = pick->b_row;
-      A* to = out + pick->column * width_;
-      const A* ahead = out + pick[kAhead].column * width_;
-      for_each_vector<T>(0, width_, [&](int64_t i, auto extent) {
-        prefetch(ahead + i, 0);
-        store(to + i, fma(value, load(from + i, extent), load(to + i, extent)), extent);
+  // Lists the entries whose columns are in [low, high), counted from `first`. Whether one is would be a coin
+  // toss for a branch, so they are compared a vector at a time.
+  MXOPS_INLINE int64_t pick(int64_t first, int64_t last, int64_t low, int64_t high, uint16_t* picks) const {
+    constexpr int64_t kLargest = std::numeric_limits<Index>::max();
+    if (low > kLargest) return 0;
+    const Index least = low, most = min(high - 1, kLargest);
+    const Index* col = pattern_.col + first;
+    int64_t count = 0;
+    for (int64_t start = 0; start < last - first; start += 64) {
+      const int64_t size = min<int64_t>(64, last - first - start);
+      uint64_t outside = size < 64 ? ~uint64_t{0} << size : 0;
+      for_each_vector<Index>(0, size, [&](int64_t i, auto extent) {
+        const auto column = load(col + start + i, extent);
+        outside |= uint64_t(movemask((column < least) | (column > most))) << i;
       });
+      for (uint64_t inside = ~outside; inside; inside &= inside - 1)
+        picks[count++] = start + __builtin_ctzll(inside);
+    }
+    return count;
+  }
+
+  // With so little work for each entry, the loop needs a function, and so the registers, to itself.
+  template <int Width>
+  __attribute__((noinline)) void add_narrow_rows(int64_t begin, int64_t end, A* out) const {
+    if constexpr (Width > 1) {
+      if (width_ < Width) return add_narrow_rows<Width - 1>(begin, end, out);
+    }
+    const Pattern<Index> pattern = pattern_;
+    const T* values = values_;
+    pattern.for_row_pieces(begin, end, [&](int64_t row, int64_t from, int64_t to) MXOPS_HOT {
+      A factors[Width];
+#pragma GCC unroll 8
+      for (int j = 0; j < Width; ++j) factors[j] = load_one(b_ + row * pitch_ + j);
+      for (int64_t e = from; e < to; ++e) {
+        A* sums = out + pattern.column(e) * Width;
+        const A value = load_one(values + e);
+#pragma GCC unroll 8
+        for (int j = 0; j < Width; ++j) sums[j] += value * factors[j];
+      }
+    });
+  }
+
+  MXOPS_INLINE void add_rows(int64_t first, int64_t last, const uint16_t* picks, int64_t count,
+                             A* out) const {
+    constexpr int64_t kAhead = 12;
+    constexpr int kLine = std::max<int>(64 / sizeof(A), kLanes<T>);
+    int64_t b_offsets[kBatch + kLanes<int64_t>];
+    pattern_.for_row_pieces(first, last, [&](int64_t row, int64_t from, int64_t to) {
+      for (int64_t e = from; e < to; e += kLanes<int64_t>)
+        store(b_offsets + (e - first), splat(row * pitch_));
+    });
+    const Index* col = pattern_.col + first;
+    A* targets[kBatch + kAhead];
+    for (int64_t p = 0; p < count; ++p) targets[p] = out + col[picks[p]] * width_;
+    std::fill_n(targets + count, kAhead, out);
+    for (int64_t p = 0; p < count; ++p) {
+      A* to = targets[p];
+      const A* ahead = targets[p + kAhead];
+      const T* from = b_ + b_offsets[picks[p]];
+      const auto value = splat(load_one(values_ + first + picks[p]));
+      const auto add = [&](int64_t i, auto extent) {
+        store(to + i, fma(value, load(from + i, extent), load(to + i, extent)), extent);
+      };
+      int64_t i = 0;
+      for (; i + kLine <= width_; i += kLine) {
+        prefetch(ahead + i, 0);
+#pragma GCC unroll 8
+        for (int j = 0; j < kLine; j += kLanes<T>) add(i + j, Full{});
+      }
+      if (i == width_) continue;
+      prefetch(ahead + width_ - 1, 0);
+      for_each_vector<T>(i, width_, add);
     }
   }
 

@@ -121,9 +121,20 @@ auto make_node(const Recording& recording) {
 
 }  // namespace
 
-void record(const at::Tensor& result, const Recording& recording) {
-  const auto node = make_node<RuleNode>(recording);
-  torch::autograd::set_history(result, node);
+void differentiate(const at::Tensor& result, const Recording& recording,
+                   c10::function_ref<at::Tensor()> tangent_of_result) {
+  const auto any_input = [&](auto test) {
+    return std::any_of(recording.inputs.begin(), recording.inputs.end(), test);
+  };
+  const auto node = any_input(needs_gradient<at::Tensor>) ? make_node<RuleNode>(recording) : nullptr;
+  // Mixed second derivatives need this order: the tangent sees the result's history, and the saved result
+  // has its tangent.
+  if (node) torch::autograd::set_history(result, node);
+  if (any_input(has_tangent<at::Tensor>)) {
+    const SerialAfterFork serial;
+    result._set_fw_grad(tangent_of_result(), 0, false);
+  }
+  if (!node) return;
   for (const at::Tensor& tensor : recording.saved) node->save(tensor, tensor.is_same(result));
 }
 

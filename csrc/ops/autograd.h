@@ -5,6 +5,7 @@
 #include <ATen/core/Tensor.h>
 #include <ATen/core/ivalue.h>
 #include <c10/core/GradMode.h>
+#include <c10/util/FunctionRef.h>
 
 #include <array>
 
@@ -33,8 +34,9 @@ struct Recording {
   std::initializer_list<c10::IValue> constants;
 };
 
-// Gives `result` a grad_fn.
-void record(const at::Tensor& result, const Recording& recording);
+// Gives `result` a grad_fn if an input needs a gradient, and a tangent if an input has one.
+void differentiate(const at::Tensor& result, const Recording& recording,
+                   c10::function_ref<at::Tensor()> tangent_of_result);
 
 template <class... Tensors>
 bool needs_gradient(const Tensors&... tensors) {
@@ -51,10 +53,6 @@ bool has_tangent(const Tensors&... tensors) {
 
 inline at::Tensor primal(const at::Tensor& tensor) {
   return has_tangent(tensor) ? tensor._fw_primal(0) : tensor;
-}
-
-inline void set_tangent(const at::Tensor& result, const at::Tensor& value) {
-  result._set_fw_grad(value, 0, false);
 }
 
 // The sum of the parts of a tangent, either of which may be undefined.

@@ -79,16 +79,16 @@ at::ScalarType kernel_type(Binary op, const Tensor& a, const Tensor& b) {
     if (type == at::kHalf || type == at::kBFloat16) return at::ScalarType::Undefined;
   }
   if (op == Binary::div && is_index_type(type)) type = c10::get_default_dtype_as_scalartype();
-  const bool has_kernel = is_kernel_float(type) || (is_index_type(type) && cpu::has_integer_kernel(op));
+  const bool has_kernel = (is_kernel_float(type) || is_index_type(type)) &&
+                          cpu::has_kernel(op, is_index_type(type), type == at::kDouble);
   return has_kernel ? type : at::ScalarType::Undefined;
 }
 
 Tensor new_broadcast_result(const Tensor& a, const Tensor& b, at::IntArrayRef shape) {
   if (has_row_major_strides(a) && has_row_major_strides(b)) return new_result(shape, a.scalar_type());
-  Tensor unset;
-  Tensor out = at::TensorIterator::borrowing_binary_op(unset, a, b).output();
-  advise_huge_pages(out);
-  return out;
+  // torch's own iterator chooses the strides. Its result is never touched, so it costs no pages.
+  const Tensor unset, model = at::TensorIterator::borrowing_binary_op(unset, a, b).output();
+  return new_result(shape, model.strides(), a.scalar_type());
 }
 
 // a and b have one dtype, for which there is a kernel.

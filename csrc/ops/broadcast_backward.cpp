@@ -114,27 +114,26 @@ Gradients rule(const Backward& backward) {
 }  // namespace
 
 void attach(Binary op, const Tensor& a, const Tensor& b, const Tensor& out) {
-  if (needs_gradient(a, b)) {
-    // Saving no more than torch does frees the same memory, and allows the same changes in place.
-    const bool linear = op == Binary::add || op == Binary::sub,
-               keeps_out = op == Binary::power || op == Binary::hypot;
-    const bool keeps_a = op == Binary::mul || op == Binary::div ? b.requires_grad() : !linear;
-    const bool keeps_b = op == Binary::mul ? a.requires_grad() : !linear;
-    const Tensor none;
-    record(out, {"BroadcastBackward",
+  // Saving no more than torch does frees the same memory, and allows the same changes in place.
+  const bool linear = op == Binary::add || op == Binary::sub,
+             keeps_out = op == Binary::power || op == Binary::hypot;
+  const bool keeps_a = op == Binary::mul || op == Binary::div ? b.requires_grad() : !linear;
+  const bool keeps_b = op == Binary::mul ? a.requires_grad() : !linear;
+  const Tensor none;
+  const auto part = [&](int side, const Tensor& operand) {
+    return has_tangent(operand) ? chain(op, side, tangent(operand), primal(a), primal(b), out) : Tensor();
+  };
+  const auto total = [&] {
+    const Tensor sum = add_defined(part(0, a), part(1, b)).expand_symint(out.sym_sizes());
+    return sum.to(out.scalar_type(), /*non_blocking=*/false, /*copy=*/true);
+  };
+  differentiate(out,
+                {"BroadcastBackward",
                  rule,
                  {a, b},
                  {keeps_a ? a : none, keeps_b ? b : none, keeps_out ? out : none},
-                 {static_cast<int64_t>(op)}});
-  }
-  if (has_tangent(a, b)) {
-    const SerialAfterFork serial;
-    const auto part = [&](int side, const Tensor& operand) {
-      return has_tangent(operand) ? chain(op, side, tangent(operand), primal(a), primal(b), out) : Tensor();
-    };
-    const Tensor total = add_defined(part(0, a), part(1, b)).expand_symint(out.sym_sizes());
-    set_tangent(out, total.to(out.scalar_type(), /*non_blocking=*/false, /*copy=*/true));
-  }
+                 {static_cast<int64_t>(op)}},
+                total);
 }
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {

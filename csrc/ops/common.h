@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "cpu/layout.h"
+#include "ops/allocation.h"
 #include "ops/handles.h"
 #include "ops/runtime.h"
 
@@ -116,6 +117,8 @@ void register_kernels(torch::Library& library, const char* name) {
 template <auto Function>
 void register_composite(torch::Library& library, const char* name) {
   library.impl(name, torch::dispatch(c10::DispatchKey::CompositeImplicitAutograd, TORCH_FN(Function)));
+  // Without this, vmap would call the whole operator once for each sample.
+  library.impl(name, torch::dispatch(c10::DispatchKey::FuncTorchBatchedDecomposition, TORCH_FN(Function)));
 }
 
 }  // namespace mxops

@@ -64,8 +64,9 @@ Gradients rule(const Backward& b) {
 Tensor seeded_autograd(c10::DispatchKeySet keys, const Tensor& x, const Tensor& seed, double p,
                        at::IntArrayRef axes) {
   Tensor y = Seeded::below_autograd(keys, x, seed, p, axes);
-  if (needs_gradient(x)) record(y, {"DropoutBackward", rule, {x}, {seed}, {p, axes}});
-  if (has_tangent(x)) set_tangent(y, Seeded::call(tangent(x), seed, p, axes));
+  if (!is_differentiated(x)) return y;
+  differentiate(y, {"DropoutBackward", rule, {x}, {seed}, {p, axes}},
+                [&] { return Seeded::call(tangent(x), seed, p, axes); });
   return y;
 }
 

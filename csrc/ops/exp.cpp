@@ -27,8 +27,8 @@ Gradients rule(const Backward& b) { return {Mul::call(b.grad, b.saved[0])}; }
 
 Tensor exp_autograd(c10::DispatchKeySet keys, const Tensor& x) {
   Tensor y = ExpOp::below_autograd(keys, x);
-  if (needs_gradient(x)) record(y, {"FastExpBackward", rule, {x}, {y}, {}});
-  if (has_tangent(x)) set_tangent(y, Mul::call(tangent(x), y));
+  if (!is_differentiated(x)) return y;
+  differentiate(y, {"FastExpBackward", rule, {x}, {y}, {}}, [&] { return Mul::call(tangent(x), y); });
   return y;
 }
 

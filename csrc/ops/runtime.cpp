@@ -1,11 +1,8 @@
 #include "ops/runtime.h"
 
-#include <ATen/EmptyTensor.h>
 #include <ATen/Parallel.h>
 #include <omp.h>
 #include <pthread.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <fstream>
 #include <sstream>
@@ -58,28 +55,6 @@ SerialAfterFork::SerialAfterFork() {
 
 SerialAfterFork::~SerialAfterFork() {
   if (threads_before_) omp_set_num_threads(threads_before_);
-}
-
-void advise_huge_pages([[maybe_unused]] const at::Tensor& fresh) {
-#ifdef MADV_HUGEPAGE
-  const size_t bytes = fresh.storage().nbytes();
-  if (bytes < (4 << 20)) return;
-  const uintptr_t page = getpagesize(), start = reinterpret_cast<uintptr_t>(fresh.const_data_ptr());
-  const uintptr_t first = (start + page - 1) / page * page;
-  madvise(reinterpret_cast<void*>(first), (start + bytes - first) / page * page, MADV_HUGEPAGE);
-#endif
-}
-
-at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype) {
-  at::Tensor result = at::detail::empty_cpu(sizes, dtype);
-  advise_huge_pages(result);
-  return result;
-}
-
-at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
-  at::Tensor result = at::detail::empty_strided_cpu(sizes, strides, dtype);
-  advise_huge_pages(result);
-  return result;
 }
 
 }  // namespace mxops

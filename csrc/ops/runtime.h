@@ -1,7 +1,5 @@
-// What kernels need from torch: threads that survive a fork, and memory for results.
+// Threads for kernels, from torch's pool and safe after a fork.
 #pragma once
-
-#include <ATen/core/Tensor.h>
 
 namespace mxops {
 
@@ -20,12 +18,5 @@ class SerialAfterFork {
  private:
   int threads_before_ = 0;
 };
-
-// Asks for huge pages behind a large tensor that has not been written yet: faults cost more than the kernel.
-void advise_huge_pages(const at::Tensor& fresh);
-
-// Uninitialised CPU tensors.
-at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype);
-at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
 
 }  // namespace mxops

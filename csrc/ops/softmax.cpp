@@ -130,19 +130,13 @@ template <bool Log>
 Tensor forward_autograd(c10::DispatchKeySet keys, const Tensor& x, int64_t dim, double temperature,
                         const OptionalTensor& length) {
   Tensor y = Forward<Log>::below_autograd(keys, x, dim, temperature, length);
-  if (needs_gradient(x)) {
-    record(y, {Log ? "FastLogSoftmaxBackward" : "FastSoftmaxBackward",
-               rule<Log>,
-               {x},
-               {y, length.value_or(Tensor())},
-               {dim, temperature}});
-  }
-  if (has_tangent(x)) {
-    const SerialAfterFork serial;
+  if (!is_differentiated(x)) return y;
+  const char* name = Log ? "FastLogSoftmaxBackward" : "FastSoftmaxBackward";
+  differentiate(y, {name, rule<Log>, {x}, {y, length.value_or(Tensor())}, {dim, temperature}}, [&] {
     const Tensor t = fill_past(widened(tangent(x)), dim, length, 0).div(temperature), out = widened(y);
     const Tensor centred = t.sub(t.mul(Log ? out.exp() : out).sum(dim, true));
-    set_tangent(y, fill_past(Log ? centred : centred.mul(out), dim, length, 0).to(y.scalar_type()));
-  }
+    return fill_past(Log ? centred : centred.mul(out), dim, length, 0).to(y.scalar_type());
+  });
   return y;
 }
 

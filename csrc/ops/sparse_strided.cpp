@@ -124,7 +124,7 @@ Tensor sampled_cpu(const Tensor& crow, const Tensor& col, const Tensor& left, co
 // The row of each stored entry.
 Tensor entry_rows(const Tensor& crow, const Tensor& col, int64_t columns) {
   check_indices(crow, col, columns);
-  return at::repeat_interleave(crow.diff(), col.numel());
+  return at::repeat_interleave(crow.diff(), std::optional(col.numel()));
 }
 
 Tensor dot_composite(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
@@ -163,27 +163,27 @@ Gradients sampled_rule(const Backward& backward) {
 
 // `recording` lacks the tensors, and `again(first, second)` calls the operator with other factors.
 template <class Again>
-void differentiate(const Tensor& out, const Tensor& crow, const Tensor& col, const Tensor& first,
-                   const Tensor& second, Recording recording, Again again) {
-  if (needs_gradient(first, second)) {
-    const Tensor none;
-    record(out, {recording.name,
+void attach(const Tensor& out, const Tensor& crow, const Tensor& col, const Tensor& first,
+            const Tensor& second, Recording recording, Again again) {
+  if (!is_differentiated(first, second)) return;
+  const auto total = [&] {
+    return add_defined(has_tangent(first) ? again(tangent(first), primal(second)) : Tensor(),
+                       has_tangent(second) ? again(primal(first), tangent(second)) : Tensor());
+  };
+  const Tensor none;
+  differentiate(out,
+                {recording.name,
                  recording.rule,
                  {first, second},
                  {crow, col, second.requires_grad() ? first : none, first.requires_grad() ? second : none},
-                 recording.constants});
-  }
-  if (has_tangent(first, second)) {
-    const SerialAfterFork serial;
-    set_tangent(out, add_defined(has_tangent(first) ? again(tangent(first), primal(second)) : Tensor(),
-                                 has_tangent(second) ? again(primal(first), tangent(second)) : Tensor()));
-  }
+                 recording.constants},
+                total);
 }
 
 Tensor dot_autograd(c10::DispatchKeySet keys, const Tensor& crow, const Tensor& col, const Tensor& values,
                     c10::SymInt columns, const Tensor& b, bool transpose) {
   Tensor out = CsrDotOp::below_autograd(keys, crow, col, values, columns, b, transpose);
-  differentiate(
+  attach(
       out, crow, col, values, b, {"SparseDotBackward", dot_rule, {}, {}, {transpose}},
       [&](const Tensor& v, const Tensor& x) { return CsrDotOp::call(crow, col, v, columns, x, transpose); });
   return out;
@@ -192,8 +192,8 @@ Tensor dot_autograd(c10::DispatchKeySet keys, const Tensor& crow, const Tensor& 
 Tensor sampled_autograd(c10::DispatchKeySet keys, const Tensor& crow, const Tensor& col, const Tensor& left,
                         const Tensor& right) {
   Tensor out = SampledOp::below_autograd(keys, crow, col, left, right);
-  differentiate(out, crow, col, left, right, {"SampledDotBackward", sampled_rule, {}, {}, {}},
-                [&](const Tensor& l, const Tensor& r) { return SampledOp::call(crow, col, l, r); });
+  attach(out, crow, col, left, right, {"SampledDotBackward", sampled_rule, {}, {}, {}},
+         [&](const Tensor& l, const Tensor& r) { return SampledOp::call(crow, col, l, r); });
   return out;
 }
 

@@ -61,12 +61,10 @@ Gradients rule(const Backward& b) {
 Selected topk_autograd(c10::DispatchKeySet keys, const Tensor& x, c10::SymInt k, int64_t dim, bool largest,
                        bool sorted) {
   Selected selected = TopKOp::below_autograd(keys, x, std::move(k), dim, largest, sorted);
-  const auto& [values, indices] = selected;
-  if (needs_gradient(x)) record(values, {"TopKBackward", rule, {x}, {indices}, {dim}});
-  if (has_tangent(x)) {
-    const SerialAfterFork serial;
-    set_tangent(values, tangent(x).gather(dim, indices));
-  }
+  if (!is_differentiated(x)) return selected;
+  const Tensor& indices = std::get<1>(selected);
+  differentiate(std::get<0>(selected), {"TopKBackward", rule, {x}, {indices}, {dim}},
+                [&] { return tangent(x).gather(dim, indices); });
   return selected;
 }
 

@@ -1,4 +1,4 @@
-"""What the operators' Python modules share: the way in, and the parts of their fake, vmap and autocast rules."""
+"""What the operators' modules share: the way in, and parts of their fake, vmap and autocast rules."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol

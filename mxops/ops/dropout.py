@@ -13,8 +13,8 @@ __all__ = ["dropout"]
 def dropout(x: Tensor, p: float = 0.5, training: bool = True, axes: Sequence[int] = ()) -> Tensor:
     """Multiplies each element by 0 with probability `p`, and otherwise by 1 / (1 - p).
 
-    The mask follows `torch.manual_seed` and is shared along `axes`. Outside training, and for p = 0, the result
-    is `x` itself.
+    The mask follows `torch.manual_seed` and is shared along `axes`. Outside training, and for p = 0, the
+    result is `x` itself.
     """
     return (ops if compiling() else native).dropout(x, p, training, axes)
 

@@ -23,8 +23,8 @@ __all__ = ["fast_log_softmax", "fast_softmax"]
 def fast_softmax(x: Tensor, dim: int = -1, temperature: float = 1.0, length: Tensor | None = None) -> Tensor:
     """The softmax of `x / temperature` along `dim`.
 
-    `length` holds integers and has `x`'s shape without `dim`. Positions at or past a row's length give 0, get no
-    gradient, and may hold anything.
+    `length` holds integers and has `x`'s shape without `dim`. Positions at or past a row's length give 0, get
+    no gradient, and may hold anything.
     """
     return (ops if compiling() else native).fast_softmax(x, dim, temperature, length)
 

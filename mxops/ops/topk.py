@@ -13,8 +13,8 @@ def topk(
 ) -> torch.return_types.topk:
     """The `k` largest (or smallest) elements along `dim`, as `(values, indices)`.
 
-    NaN ranks above inf, -0 equals 0, and ties go to the lower index. `sorted=False` gives the same elements in
-    any order.
+    NaN ranks above inf, -0 equals 0, and ties go to the lower index. `sorted=False` gives the same elements
+    in any order.
     """
     return torch.return_types.topk((ops if compiling() else native).topk(x, k, dim, largest, sorted))
 

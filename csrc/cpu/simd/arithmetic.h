@@ -21,13 +21,24 @@ MXOPS_INLINE Vec<S> iota() {
   }(std::make_integer_sequence<int, kLanes<S>>{});
 }
 
-// Both give `b` if either is NaN.
+// Both give `b` if either is NaN. That is what x86's instructions do, but GCC does not always see it.
 template <class V>
 MXOPS_INLINE V max(V a, V b) {
+#if defined(MXOPS_AVX2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_max_pd(a, b);
+#elif defined(MXOPS_SSE2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm_max_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm_max_pd(a, b);
+#endif
   return a > b ? a : b;
 }
 template <class V>
 MXOPS_INLINE V min(V a, V b) {
+#if defined(MXOPS_AVX2)
+  if constexpr (std::is_same_v<V, Vec<float>>) return _mm256_min_ps(a, b);
+  if constexpr (std::is_same_v<V, Vec<double>>) return _mm256_min_pd(a, b);
+#endif
   return a < b ? a : b;
 }
 
@@ -90,7 +101,7 @@ MXOPS_INLINE V sqrt(V v) {
 // The high halves of the 64-bit products of `a` with `b`, whose lanes are all the same.
 MXOPS_INLINE Vec<uint32_t> mulhi(Vec<uint32_t> a, Vec<uint32_t> b) {
   using Words = Vec<uint32_t>;
-  using Pairs = Vec<uint64_t>;
+  using Pairs [[maybe_unused]] = Vec<uint64_t>;
 #if defined(MXOPS_AVX512)
   const auto even = _mm512_mul_epu32(__m512i(a), __m512i(b));
   const auto odd = _mm512_mul_epu32(__m512i(Pairs(a) >> 32), __m512i(b));
@@ -142,6 +153,9 @@ struct AllLanes {
 
   static MXOPS_INLINE Value splat(S value) { return cpu::splat(value); }
   static MXOPS_INLINE Value fma(Value a, Value b, Value c) { return cpu::fma(a, b, c); }
+  static MXOPS_INLINE Value max(Value a, Value b) { return cpu::max(a, b); }
+  static MXOPS_INLINE Value min(Value a, Value b) { return cpu::min(a, b); }
+  static MXOPS_INLINE Value to_exponent(Value v) { return Value(Bits(v) << (sizeof(S) == 4 ? 23 : 52)); }
   static MXOPS_INLINE Value mulhi(Value a, Value b) { return cpu::mulhi(a, b); }
   static MXOPS_INLINE bool any(Value v) { return movemask(v != 0) != 0; }
 };
