@@ -1,0 +1,127 @@
+"""The options of `python -m mxops bench`, and the run itself."""
+
+import argparse
+import difflib
+import importlib.util
+import math
+import os
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+
+from mxops import _info
+from mxops._bench import report
+from mxops._bench.cases import CASES
+from mxops._bench.timing import Result, microseconds_per_call
+
+
+def _operators(word: str) -> list[str]:
+    """An operator's name, or a word of several names, such as `softmax`."""
+    found = [op for op in CASES if word == op or word in op.split("_") or f"fast_{word}" == op]
+    if not found:
+        guess = "".join(f" Did you mean {op}?" for op in difflib.get_close_matches(word, CASES, 1))
+        raise argparse.ArgumentTypeError(
+            f"no operator is called '{word}'.{guess} The operators are {', '.join(CASES)}"
+        )
+    return found
+
+
+def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
+    def number(text: str) -> float:
+        if not 0 < kind(text) < math.inf:
+            raise argparse.ArgumentTypeError(f"expected a positive number, got {text}")
+        return kind(text)
+
+    return number
+
+
+# Files are checked before the run, so that a mistake does not cost its results.
+def _output_file(text: str) -> Path:
+    path = Path(text)
+    if (
+        path.is_dir()
+        or not path.parent.is_dir()
+        or not os.access(path if path.exists() else path.parent, os.W_OK)
+    ):
+        raise argparse.ArgumentTypeError(
+            f"expected a file that can be written in a folder that exists, got '{text}'"
+        )
+    return path
+
+
+def _chart_file(text: str) -> Path:
+    if Path(text).suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise argparse.ArgumentTypeError(f"expected a .png, .svg or .pdf file, got '{text}'")
+    if importlib.util.find_spec("matplotlib") is None:
+        raise argparse.ArgumentTypeError("a chart needs matplotlib: pip install matplotlib")
+    return _output_file(text)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "ops",
+        nargs="*",
+        type=_operators,
+        metavar="OP",
+        help="an operator, or a family such as softmax (default: all)",
+    )
+    add("--json", type=_output_file, metavar="FILE", help="also write the results as JSON")
+    add("--chart", type=_chart_file, metavar="FILE", help="also draw them, as .png, .svg or .pdf")
+    add("--threads", type=_positive(int), metavar="N", help="default: torch's")
+    add(
+        "--seconds",
+        type=_positive(float),
+        default=0.8,
+        metavar="S",
+        help="time spent on each case (default: 0.8)",
+    )
+    parser.set_defaults(run=_run)
+
+
+def _show_progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
+    elif text:
+        print(text, file=sys.stderr, flush=True)
+
+
+def _run(arguments: argparse.Namespace) -> int:
+    warnings.filterwarnings("ignore", "Sparse")
+    torch.manual_seed(0)
+    if arguments.threads:
+        torch.set_num_threads(arguments.threads)
+    chosen = dict.fromkeys(op for family in arguments.ops for op in family) or CASES
+    plan = [(op, make_case) for op in chosen for make_case in CASES[op]]
+
+    results, wrong = [], []
+    for number, (op, make_case) in enumerate(plan, 1):
+        case = make_case()
+        _show_progress(f"[{number}/{len(plan)}] {op} {case.label}")
+        try:
+            case.check(case.ours(), case.peers["torch"]())
+        except AssertionError as error:
+            wrong.append(f"{op} {case.label} gave a wrong result, and was not timed: {error}")
+            continue
+        contenders = {"mxops": case.ours, "copy": case.moved.clone, **case.peers}
+        results.append(Result(op, case.label, microseconds_per_call(contenders, arguments.seconds)))
+    _show_progress("")
+
+    machine = _info.describe()
+    del machine["binary"]  # a path says nothing about speed, and results get shared
+    print(
+        report.machine_line(machine),
+        "Microseconds per call. 'vs best' is against the fastest peer.\n",
+        sep="\n",
+    )
+    print(report.HEADER, *map(report.row, results), sep="\n", flush=True)
+    if arguments.json:
+        report.write_json(arguments.json, machine, results)
+    if arguments.chart and results:
+        report.write_chart(arguments.chart, machine, results)
+    for message in wrong:
+        print(message, file=sys.stderr)
+    return 1 if wrong else 0
