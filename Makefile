@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+
+.PHONY: run test build lint format clean
+
+run: build
+	$(BIN)/python -m mxops bench
+
+# Two processes at most, and each file in one of them: the largest tests hold 9 GB.
+test: build
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+build: .venv/built
+
+.venv/tools: requirements-dev.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install -q -r requirements-dev.txt
+	touch $@
+
+.venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py $(filter csrc/%,$(CXX_FILES))
+	@echo "Compiling mxops, which takes a minute or two the first time."
+	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
+	touch $@
+
+lint: .venv/tools
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+
+format: .venv/tools
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+clean:
+	rm -rf build dist mxops.egg-info mxops/*.so .venv/built

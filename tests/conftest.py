@@ -1,0 +1,40 @@
+import pytest
+import torch
+from hypothesis import HealthCheck, settings
+
+from mxops._loader import native
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=120,
+    suppress_health_check=list(HealthCheck),
+)
+# For a longer search with fresh examples: pytest --hypothesis-profile=explore
+settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
+settings.load_profile("seeded")
+
+
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("kernel"):
+        metafunc.parametrize("isa", native.supported_isas(), indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def isa(request, monkeypatch):
+    before = native.isa()
+    name = getattr(request, "param", before)
+    native.select_isa(name)
+    monkeypatch.setenv("MXOPS_ISA", name)  # for child processes
+    yield name
+    native.select_isa(before)
+
+
+@pytest.fixture(autouse=True)
+def seed_and_threads():
+    threads = torch.get_num_threads()
+    torch.manual_seed(0)
+    yield
+    torch.set_num_threads(threads)

@@ -1,0 +1,52 @@
+"""Tensors with more than 2^31 elements. Each test holds up to 9 GB."""
+
+import os
+
+import pytest
+import torch
+
+import mxops
+
+N = 2**31 + 1024
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 15e9, reason="needs 15 GB"),
+]
+
+
+@pytest.fixture(scope="module")
+def x():
+    zeros = mxops.broadcast_add(
+        torch.zeros(N // 1024, 1, dtype=torch.bfloat16), torch.zeros(1024, dtype=torch.bfloat16)
+    )
+    zeros[-1, -2:] = torch.tensor([60.0, 59.0])
+    return zeros.view(-1)
+
+
+def test_topk(x):
+    assert mxops.topk(x, 3).indices.tolist() == [N - 2, N - 1, 0]
+
+
+@pytest.mark.parametrize("shape", [(N,), (-1, 1024)], ids=str)
+def test_softmax(x, shape):
+    torch.testing.assert_close(mxops.fast_softmax(x.view(shape)).view(-1)[-2:], x[-2:].softmax(0))
+
+
+def test_dropout(x):
+    y = mxops.dropout(x, 1e-12)
+    assert y[-3:].tolist() == [0, 60, 59]
+
+
+def test_broadcast(x):
+    y = mxops.broadcast_add(x.view(-1, 2), torch.tensor([1, 2], dtype=x.dtype))
+    assert y[-2:].tolist() == [[1, 2], [61, 61]]
+
+
+def test_two_bit(x):
+    packed = mxops.quantize_2bit(x, mxops.broadcast_sub(x, x), 0.5)
+    assert len(packed) == N // 4 and packed[-2:].tolist() == [0, 0b1111]
+
+
+def test_sparse(x):
+    indices = torch.tensor([0, 2], dtype=torch.int32), torch.tensor([N // 2 - 1, 0], dtype=torch.int32)
+    assert mxops.csr_dot(*indices, torch.ones(2, dtype=x.dtype), N // 2, x.view(-1, 2)).tolist() == [[60, 59]]

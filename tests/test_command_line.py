@@ -1,0 +1,83 @@
+import json
+import sys
+
+import pytest
+import torch
+
+import mxops
+from mxops.__main__ import _main
+from mxops._bench.cases import CASES
+
+from support import ROOT, output_of, run
+
+
+@pytest.fixture
+def command(monkeypatch, capsys):
+    def call(*words):
+        monkeypatch.setattr(sys, "argv", ["mxops", *map(str, words)])
+        try:
+            status = _main()
+        except SystemExit as exit:
+            status = exit.code
+        return status, *capsys.readouterr()
+
+    return call
+
+
+def test_info():
+    output = output_of(run([sys.executable, "-m", "mxops", "info"], MXOPS_ISA="baseline", OMP_NUM_THREADS=1))
+    facts = {name: value.strip() for name, _, value in (line.partition(":") for line in output.splitlines())}
+    assert (facts["mxops"], facts["torch"]) == (mxops.__version__, torch.__version__)
+    assert (facts["instruction set"], facts["threads"]) == ("baseline", "1")
+    assert facts["CUDA kernels"].startswith("not built")
+
+
+def test_bench_checks_and_times_every_operator(command, tmp_path):
+    status, table, progress = command("bench", "--seconds", 0.001, "--json", tmp_path / "r.json")
+    results = json.loads((tmp_path / "r.json").read_text())["results"]
+    assert status == 0 and f"[{len(results)}/{len(results)}]" in progress
+    assert {result["op"] for result in results} == {
+        op for op in mxops.__all__ if op != "nn" and "csr" not in op
+    }
+    assert all({"mxops", "torch", "copy"} <= result["microseconds"].keys() for result in results)
+    assert all(op in table for op in CASES)
+
+
+def test_bench_of_a_family_with_a_chart_and_without_onnxruntime(command, tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    status, table, _ = command("bench", "exp", "2bit", "--seconds", 0.001, "--chart", tmp_path / "c.png")
+    assert status == 0 and "onnxruntime" not in table
+    assert [line.split()[0] for line in table.splitlines()[4:]] == [
+        "fast_exp",
+        "quantize_2bit",
+        "dequantize_2bit",
+    ]
+    assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
+    monkeypatch.setattr(mxops, "fast_exp", torch.expm1)
+    status, table, errors = command("bench", "fast_exp")
+    assert status == 1 and "wrong result" in errors and "fast_exp" not in table
+
+
+@pytest.mark.parametrize(
+    "words,message",
+    [
+        (["tpok"], "Did you mean topk?"),
+        (["--json", "no/such/folder.json"], "folder that exists"),
+        (["--chart", "c.txt"], ".png, .svg or .pdf"),
+        (["--threads", "0"], "positive"),
+    ],
+)
+def test_mistakes_are_caught_before_the_run(command, words, message):
+    status, table, errors = command("bench", *words)
+    assert status == 2 and message in errors and not table
+
+
+def test_accuracy_script(tmp_path):
+    pytest.importorskip("matplotlib")
+    script = ROOT / "benchmarks" / "softmax_accuracy.py"
+    output = output_of(run([sys.executable, script, "--elements", 1000, "--plot", tmp_path / "p.png"]))
+    assert "| bfloat16 | 10 | 65536 |" in output and (tmp_path / "p.png").exists()

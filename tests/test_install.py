@@ -1,0 +1,87 @@
+"""From the sources to an sdist, to a wheel, into another environment, and through a change of torch."""
+
+import concurrent.futures
+import shutil
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+from mxops import _build
+
+from support import ROOT, output_of, run, run_python
+
+USE = "import torch, mxops; print('got', mxops.topk(torch.tensor([1., 3, 2]), 2).indices.tolist())"
+# What the loader goes by when it asks which torch this is.
+AFTER_AN_UPGRADE = "import torch; torch.__version__ = type(torch.__version__)('2.99.0'); " + USE
+
+
+@pytest.fixture(scope="module")
+def installed(tmp_path_factory):
+    """A folder with an environment that shares this one's torch, and mxops from a wheel."""
+    folder = tmp_path_factory.mktemp("an install")
+    python = folder / "env/bin/python"
+    output_of(run([sys.executable, "-m", "venv", folder / "env"]))
+    packages = sysconfig.get_path("purelib", vars={"base": folder / "env"})
+    Path(packages, "outer.pth").write_text(str(Path(torch.__file__).parents[1]))
+
+    ignored = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "__pycache__")
+    shutil.copytree(ROOT, folder / "checkout", ignore=ignored)
+    make_sdist = f"import backend; backend.build_sdist({str(folder)!r})"
+    output_of(run_python(make_sdist, cwd=folder / "checkout", PYTHONPATH="build_support"))
+    pip = [python, "-m", "pip"]
+    output_of(run([*pip, "wheel", "--no-deps", *folder.glob("*.tar.gz")], cwd=folder, timeout=900))
+    output_of(run([*pip, "install", "--no-deps", "--ignore-installed", *folder.glob("*.whl")]))
+    return folder
+
+
+def use(folder, code, cwd=None, **env):
+    env = {"MXOPS_CACHE_DIR": folder / "cache", "MXOPS_ISA": None} | env
+    return run([folder / "env/bin/python", "-c", code], cwd=cwd or folder, timeout=900, **env)
+
+
+@pytest.mark.slow
+class TestInstalled:
+    def test_wheel_holds_the_binary_the_sources_and_the_type_marker(self, installed):
+        names = zipfile.ZipFile(next(installed.glob("*.whl"))).namelist()
+        assert {f"mxops/{_build.BINARY_NAME}", "mxops/_csrc/cpu/simd/target.h", "mxops/py.typed"} <= set(
+            names
+        )
+
+    @pytest.mark.parametrize("cwd", [".", "checkout"])
+    def test_binary_matches_torch_and_needs_no_compiler(self, installed, cwd):
+        code = USE + "; print(mxops._loader.native.__file__, mxops._loader.native.isa())"
+        output = output_of(use(installed, code, installed / cwd, CXX="absent"))
+        assert "got [1, 2]" in output and str(installed / "env") in output and "baseline" not in output
+
+    def test_new_torch_and_no_compiler(self, installed):
+        result = use(installed, AFTER_AN_UPGRADE, CXX="absent", MXOPS_CACHE_DIR=installed / "other")
+        assert result.returncode == 1
+        assert f"built for torch {torch.__version__}, and this is torch 2.99.0" in result.stdout
+        assert "apt-get install g++" in result.stdout
+
+    def test_new_torch_and_no_cache_folder(self, installed):
+        result = use(installed, AFTER_AN_UPGRADE, MXOPS_CACHE_DIR=installed / "env/pyvenv.cfg/cache")
+        assert "Set MXOPS_CACHE_DIR to a folder that can be written" in result.stdout
+
+    def test_processes_that_import_at_once_rebuild_once_without_ninja(self, installed):
+        code = "import shutil; which = shutil.which\n"
+        code += "shutil.which = lambda name, **_: name != 'ninja' and which(name)\n"
+        with concurrent.futures.ThreadPoolExecutor(3) as pool:
+            outputs = list(pool.map(lambda _: output_of(use(installed, code + AFTER_AN_UPGRADE)), range(3)))
+        outputs.append(output_of(use(installed, AFTER_AN_UPGRADE, CXX="absent")))
+        assert all("got [1, 2]" in output for output in outputs)
+        assert sum("Building once" in output for output in outputs) == 1
+
+
+def test_an_unknown_instruction_set_is_refused_with_the_choices():
+    result = run_python("import mxops", MXOPS_ISA="avx9")
+    assert result.returncode == 1 and "runs (baseline" in result.stdout and "got 'avx9'" in result.stdout
+
+
+def test_a_damaged_binary_has_no_key(tmp_path):
+    (tmp_path / "cut.so").write_bytes(b'\x7fELF mxops build key: {"tor')
+    assert _build.read_key(tmp_path / "cut.so") is None and _build.read_key(tmp_path / "absent.so") is None
