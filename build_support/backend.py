@@ -59,6 +59,8 @@ def _possible_targets() -> Iterator[str | None]:
 
 @functools.cache
 def _python_with_torch() -> str | None:
+    if chosen := os.environ.get("MXOPS_BUILD_PYTHON"):
+        return chosen
     for python in filter(None, _possible_targets()):
         probe = [python, "-E", "-c", _PROBE, sysconfig.get_config_var("SOABI")]
         if subprocess.run(probe, capture_output=True).returncode == 0:

@@ -60,7 +60,7 @@ void row_kernel(const Rows& rows) {
 
 template <class T, Binary Op = Binary::add>
 RowKernel find_row_kernel(Binary op) {
-  if constexpr (has_kernel(Op, std::is_integral_v<T>, std::is_same_v<T, double>)) {
+  if constexpr (!std::is_integral_v<T> || has_integer_kernel(Op)) {
     if (op == Op) return row_kernel<Op, T>;
   }
   if constexpr (Op != Binary::hypot)

@@ -7,10 +7,8 @@ namespace mxops::cpu {
 
 enum class Binary { add, sub, mul, div, maximum, minimum, power, hypot };
 
-// A fast power needs a wider type to work in, which float64 does not have.
-constexpr bool has_kernel(Binary op, bool integers, bool doubles) {
-  if (op == Binary::power) return !integers && !doubles;
-  return !integers || (op != Binary::div && op != Binary::hypot);
+constexpr bool has_integer_kernel(Binary op) {
+  return op != Binary::div && op != Binary::power && op != Binary::hypot;
 }
 
 // `out` is dense and not empty, and overlaps neither operand.

@@ -51,6 +51,15 @@ __attribute__((noinline)) inline Floats power(Floats a, Floats b) {
   return patch_lanes(result, movemask(~covered), a, b, [](float x, float y) { return std::pow(x, y); });
 }
 
+// No wider type is at hand for doubles, so all but squares go to the C library. torch's vector version is
+// faster, but its last digit changes with the thread count.
+__attribute__((noinline)) inline Vec<double> power(Vec<double> a, Vec<double> b) {
+  double results[kLanes<double>];
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes<double>; ++i) results[i] = b[i] == 2 ? a[i] * a[i] : std::pow(a[i], b[i]);
+  return bit_cast<Vec<double>>(std::to_array(results));
+}
+
 template <Binary Op, class V>
 MXOPS_INLINE V apply(V a, V b) {
   using S = Lane<V>;

@@ -76,11 +76,11 @@ at::ScalarType kernel_type(Binary op, const Tensor& a, const Tensor& b) {
     if (has_bool && op == Binary::sub) return at::ScalarType::Undefined;  // torch refuses it
     type = at::result_type(a, b);
     // torch keeps a scalar's full precision in some half-precision operators, and only it knows which.
-    if (type == at::kHalf || type == at::kBFloat16) return at::ScalarType::Undefined;
+    const bool is_half = type == at::kHalf || type == at::kBFloat16;
+    if (is_half && (a.numel() == 1 || b.numel() == 1)) return at::ScalarType::Undefined;
   }
   if (op == Binary::div && is_index_type(type)) type = c10::get_default_dtype_as_scalartype();
-  const bool has_kernel = (is_kernel_float(type) || is_index_type(type)) &&
-                          cpu::has_kernel(op, is_index_type(type), type == at::kDouble);
+  const bool has_kernel = is_kernel_float(type) || (is_index_type(type) && cpu::has_integer_kernel(op));
   return has_kernel ? type : at::ScalarType::Undefined;
 }
 

@@ -32,8 +32,9 @@ Tensor reduce_cpu(const Tensor& grad, const OptionalTensor& factor, c10::SymIntA
                  factor->scalar_type() != grad.scalar_type())) {
     return reduce_cpu(mul(grad, *factor), std::nullopt, sym_shape);
   }
-  if (grad.numel() == 0 || !grad.is_non_overlapping_and_dense())
-    return reduce_composite(grad, factor, sym_shape);
+  if (grad.numel() == 0) return reduce_composite(grad, factor, sym_shape);
+  if (!grad.is_non_overlapping_and_dense())
+    return reduce_cpu(factor ? mul(grad, *factor) : grad.clone(), std::nullopt, sym_shape);
 
   cpu::Layout<1> layout;
   at::DimVector strides(shape.size());

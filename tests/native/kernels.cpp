@@ -122,7 +122,7 @@ void broadcasting(DType dtype, AxisSplit shape, bool lacks_middle) {
   vector<T> out(pair.numel);
   for (int number = 0; number <= int(Binary::hypot); ++number) {
     const auto op = Binary(number);
-    if (!has_kernel(op, std::is_integral_v<T>, std::is_same_v<T, double>)) continue;
+    if (std::is_integral_v<T> && !has_integer_kernel(op)) continue;
     run(Target{}, Broadcast{op, dtype, pair, a.data(), b.data(), out.data()});
     expect("broadcast", out, op >= Binary::power, 1e-4);
   }
