@@ -36,9 +36,8 @@ def _frontend_python() -> str | None:
         program = os.fsdecode(Path(f"/proc/{os.getppid()}/cmdline").read_bytes().split(b"\0")[0])
         if not Path(program).name.startswith("python"):
             return None
-        return shutil.which(
-            Path(os.readlink(f"/proc/{os.getppid()}/cwd"), program) if "/" in program else program
-        )
+        folder = os.readlink(f"/proc/{os.getppid()}/cwd")
+        return shutil.which(os.path.join(folder, program) if "/" in program else program)
     except OSError:
         return None
 

@@ -16,6 +16,7 @@ struct Rows {
   int64_t pitch[2];  // in elements
   char* out;
   int64_t count, n;
+  bool bypass_cache = false;
 };
 using RowKernel = void (*)(const Rows&);
 
@@ -37,6 +38,14 @@ MXOPS_HOT void compute_rows(Rows rows) {
     }
     constexpr int kUnroll = Op >= Binary::power ? 1 : sizeof(T) == 4 ? 8 : 4;
     int64_t i = 0;
+    if (rows.bypass_cache) {
+      // Whole cache lines only; the ends of the row are stored as usual.
+      constexpr int kLine = 64 / sizeof(T);
+      for (int j = 0; j < kLine; j += kWidth) store(out + j, compute(j, Full{}));
+      for (i = kLine - reinterpret_cast<uintptr_t>(out) / sizeof(T) % kLine; i + kLine <= n; i += kLine) {
+        for (int j = 0; j < kLine; j += kWidth) stream(out + i + j, compute(i + j, Full{}));
+      }
+    }
     for (; i + kUnroll * kWidth <= n; i += kUnroll * kWidth) {
       Vec<Acc<T>> results[kUnroll];
 #pragma GCC unroll 8
@@ -85,7 +94,8 @@ void by_rows(const Broadcast& args, RowKernel kernel, int64_t bytes, int64_t beg
             {pitch[0], pitch[1]},
             static_cast<char*>(args.out) + begin * bytes,
             count,
-            length});
+            length,
+            args.bypass_cache && length >= kTile});
     begin += count * length;
     cursor.advance(count);
   }
@@ -230,6 +240,7 @@ void run(Target, const Broadcast& args) {
     constexpr int64_t kUnit = 64;  // threads share no cache line
     parallel_for(ceil_div(layout.numel, kUnit), grain / kUnit, [&](int64_t begin, int64_t end) {
       by_rows(args, kernel, bytes, begin * kUnit, min(end * kUnit, layout.numel));
+      if (args.bypass_cache) finish_streaming();
     });
   } else if (bytes == 2) {
     by_tiles<uint16_t>(args, kernel, grain);

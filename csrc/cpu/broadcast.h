@@ -19,6 +19,7 @@ struct Broadcast {
   const void* a;
   const void* b;
   void* out;
+  bool bypass_cache = false;
 };
 MXOPS_DECLARE_KERNEL(Broadcast);
 

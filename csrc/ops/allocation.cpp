@@ -56,6 +56,14 @@ constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);
 
 }  // namespace
 
+bool should_bypass_cache(const at::Tensor& result) {
+  if (result.nbytes() < (32 << 20)) return false;
+  const uintptr_t start = reinterpret_cast<uintptr_t>(result.const_data_ptr());
+  const uintptr_t middle = (start + result.nbytes() / 2) & -uintptr_t(getpagesize());
+  unsigned char resident = 0;
+  return mincore(reinterpret_cast<void*>(middle), 1, &resident) == 0 && (resident & 1);
+}
+
 at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype) {
   return at::detail::empty_generic(sizes, result_allocator(), kCpuKeys, dtype, std::nullopt);
 }

@@ -9,4 +9,8 @@ namespace mxops {
 at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype);
 at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
 
+// Whether a new result is best written past the cache: it is too large to stay there, and its pages are in
+// use again. Fresh pages are in the cache anyway, since the system clears each just before it is written.
+bool should_bypass_cache(const at::Tensor& result);
+
 }  // namespace mxops

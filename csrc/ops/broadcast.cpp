@@ -102,7 +102,7 @@ Tensor run_kernel(Binary op, const Tensor& a, const Tensor& b, at::IntArrayRef s
   cpu::Layout<2> layout;
   for (const int64_t d : memory_order(out)) layout.add_outer_axis(shape[d], {stride(a, d), stride(b, d)});
   cpu::launch(cpu::Broadcast{op, kernel_dtype(a.scalar_type()), layout, a.const_data_ptr(),
-                             b.const_data_ptr(), out.mutable_data_ptr()});
+                             b.const_data_ptr(), out.mutable_data_ptr(), should_bypass_cache(out)});
   return out;
 }
 

@@ -17,6 +17,8 @@ from support import (
     each_float,
     floats,
     on_other_device,
+    output_of,
+    run_python,
     shapes,
     special_values,
     tensors,
@@ -175,6 +177,16 @@ def test_each_way_of_splitting_the_work(left, right, dtype, name):
     assert_gradients(
         name, a, b, head, at_each_thread_count(lambda: torch.autograd.grad(out, (a, b), head, True))
     )
+
+
+def test_large_results_in_memory_that_is_in_use_again():
+    code = """
+        import torch, mxops
+        a, b = torch.randn(2999, 3001), torch.randn(3001)
+        print([torch.equal(mxops.broadcast_sub(a, b), a - b) for _ in range(4)])
+    """
+    keep_freed_memory = {"MALLOC_MMAP_MAX_": 0, "MALLOC_TRIM_THRESHOLD_": 2**30}
+    assert "[True, True, True, True]" in output_of(run_python(code, **keep_freed_memory))
 
 
 def test_channels_last_in_both_directions():

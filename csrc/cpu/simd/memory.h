@@ -147,6 +147,26 @@ MXOPS_INLINE Acc<T> sum_vectors(int64_t n, Term term) {
   return sum_lanes(fold_vectors<T>(n, V{}, [](V a, V b) { return a + b; }, term));
 }
 
+// A store to an address aligned to a vector, without reading the line into the cache first. Call
+// `finish_streaming` before another thread may read it.
+template <class T>
+MXOPS_INLINE void stream(T* to, Vec<Acc<T>> v) {
+#if defined(MXOPS_AVX512)
+  if constexpr (sizeof(T) > 2) return _mm512_stream_si512(reinterpret_cast<__m512i*>(to), __m512i(v));
+#elif defined(MXOPS_AVX2)
+  if constexpr (sizeof(T) > 2) return _mm256_stream_si256(reinterpret_cast<__m256i*>(to), __m256i(v));
+#elif defined(MXOPS_SSE2)
+  if constexpr (sizeof(T) > 2) return _mm_stream_si128(reinterpret_cast<__m128i*>(to), __m128i(v));
+#endif
+  store(to, v);
+}
+
+MXOPS_INLINE void finish_streaming() {
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_SSE2)
+  _mm_sfence();
+#endif
+}
+
 // Asks for the cache line `bytes` past `base`, which need not be valid memory.
 MXOPS_INLINE void prefetch(const void* base, int64_t bytes) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(base) + bytes));
