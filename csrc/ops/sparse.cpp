@@ -1,6 +1,9 @@
 // The sparse operators, each made of `csr_dot`.
 #include <ATen/ops/_convert_indices_from_coo_to_csr.h>
+#include <ATen/ops/isin.h>
+#include <torch/csrc/autograd/function.h>
 
+#include "ops/autograd.h"
 #include "ops/common.h"
 
 namespace mxops::ops::sparse {
@@ -25,6 +28,23 @@ Csr from_coo(const char* op, const Tensor& a) {
           false};
 }
 
+bool has_sorted_distinct_columns(const Tensor& crow, const Tensor& col) {
+  const Tensor descents = col.slice(0, 1).le(col.slice(0, 0, -1)).nonzero().add(1);
+  return at::isin(descents, crow).all().item<bool>();
+}
+
+// The backward of torch's constructor sorts and merges a row's entries, and so would hand the values that `a`
+// was made from each other's gradients. Where that would happen, their gradient goes round it.
+Csr from_compressed(const Tensor& a, Tensor crow, Tensor col, c10::SymInt columns, bool transposed) {
+  Tensor values = a.values();
+  if (needs_gradient(a) && a.grad_fn() && a.grad_fn()->name() == "SparseCompressedTensorBackward0" &&
+      !has_sorted_distinct_columns(crow, col)) {
+    values = values.detach();
+    torch::autograd::impl::set_gradient_edge(values, a.grad_fn()->next_edge(0));
+  }
+  return {std::move(crow), std::move(col), std::move(values), std::move(columns), transposed};
+}
+
 Csr unpack(const char* op, const Tensor& a) {
   MXOPS_CHECK(a.defined(), op, "expected a to be a tensor, got None");
   const at::Layout layout = a.layout();
@@ -34,8 +54,9 @@ Csr unpack(const char* op, const Tensor& a) {
               "expected a to have two axes, both sparse, got the shape ", a.sym_sizes(), " with ",
               a.dense_dim(), " dense");
   if (layout == at::kSparse) return from_coo(op, a);
-  if (layout == at::kSparseCsc) return {a.ccol_indices(), a.row_indices(), a.values(), a.sym_size(0), true};
-  return {a.crow_indices(), a.col_indices(), a.values(), a.sym_size(1), false};
+  if (layout == at::kSparseCsc)
+    return from_compressed(a, a.ccol_indices(), a.row_indices(), a.sym_size(0), true);
+  return from_compressed(a, a.crow_indices(), a.col_indices(), a.sym_size(1), false);
 }
 
 Tensor sparse_dot(const Tensor& a, const Tensor& b, bool transpose_a) {

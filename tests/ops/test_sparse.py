@@ -141,11 +141,17 @@ def test_every_layout_with_gradients_of_the_stored_values(layout):
                 torch.testing.assert_close(ours(constant), want)
 
 
-def test_gradient_reaches_the_values_that_a_matrix_was_made_from():
-    values = torch.tensor([1.0, 2.0, 3.0], requires_grad=True)
-    a = torch.sparse_csr_tensor(torch.tensor([0, 2, 3]), torch.tensor([0, 2, 1]), values, (2, 3))
-    mxops.sparse_dot(a, torch.tensor([5.0, 6.0, 7.0])).sum().backward()
-    assert values.grad.tolist() == [5, 7, 6]
+@pytest.mark.parametrize("col", [[0, 2, 1], [2, 0, 1], [2, 2, 1]], ids=["sorted", "unsorted", "repeated"])
+@pytest.mark.parametrize("layout", ["csr", "csc", "coo"])
+def test_gradient_reaches_the_values_that_a_matrix_was_made_from(layout, col):
+    values, b = torch.tensor([1.0, 2.0, 3.0], requires_grad=True), torch.tensor([5.0, 6.0, 7.0])
+    a = {
+        "csr": lambda: torch.sparse_csr_tensor([0, 2, 3], col, 2 * values, (2, 3)),
+        "csc": lambda: torch.sparse_csc_tensor([0, 2, 3], col, 2 * values, (3, 2)),
+        "coo": lambda: torch.sparse_coo_tensor([[0, 0, 1], col], 2 * values, (2, 3)),
+    }[layout]()
+    mxops.sparse_dot(a, b, layout == "csc").sum().backward()
+    assert torch.equal(values.grad, 2 * b[col])
 
 
 def test_repeated_coo_entries_add_up():
