@@ -8,6 +8,7 @@
 
 #include "cpu/broadcast.h"
 #include "cpu/dropout.h"
+#include "cpu/exchange.h"
 #include "cpu/exp.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/memory.h"
@@ -151,6 +152,35 @@ void elementwise(DType dtype, int64_t numel) {
   expect("sent", sent);
 }
 
+template <class T>
+void exchange(DType dtype, int64_t numel, float threshold) {
+  const int64_t coded_bytes = ceil_div(numel, 256) * 68;
+  vector<T> bucket = random_values<T>(numel + 10, numel < 20);
+  vector<float> residual = random_values<float>(numel);
+  const Segment segments[] = {{10, numel, 0, false, residual.data()},
+                              {0, 10, round_up(coded_bytes, 8), true, nullptr}};
+  vector<uint8_t> theirs(round_up(coded_bytes, 8) + 10 * sizeof(T)), ours(theirs.size());
+  int64_t sent;
+  bool finite;
+  run(Target{}, ExchangeEncode{dtype, segments, bucket.data(), {}, theirs.data(), threshold, 1, 1, &sent});
+  run(Target{}, ExchangeEncode{dtype,
+                               segments,
+                               bucket.data(),
+                               {theirs.data(), threshold == 0, 0},
+                               ours.data(),
+                               threshold,
+                               4,
+                               3,
+                               &sent});
+  run(Target{},
+      ExchangeDecode{
+          dtype, segments, {ours.data(), threshold ? 2 : 1, 0}, bucket.data(), threshold == 0, 3, &finite});
+  expect("exchange message", vector<uint8_t>(ours.begin(), ours.begin() + coded_bytes));
+  expect("exchange residual", residual);
+  expect("exchange mean", bucket);
+  expect("exchange counts", vector<int64_t>{sent, finite});
+}
+
 template <class T, class Index>
 void sparse(DType dtype, int64_t rows, int64_t columns, int64_t width) {
   vector<Index> crow(rows + 1);
@@ -184,6 +214,10 @@ void everything(DType dtype) {
     if constexpr (!std::is_integral_v<T>) elementwise<T>(dtype, shape.n * shape.inner);
   }
   if constexpr (!std::is_integral_v<T>) {
+    for (const int64_t numel : {1, 19, 256, 40'001}) {
+      exchange<T>(dtype, numel, 0);
+      exchange<T>(dtype, numel, 1.5);
+    }
     for (const int64_t width : {1, 3, 9, 37, 150}) {
       sparse<T, int32_t>(dtype, 200, 30, width);
       sparse<T, int64_t>(dtype, 30, 5000, width);

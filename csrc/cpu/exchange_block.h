@@ -1,0 +1,139 @@
+// One block of 256 values in and out of the hook's two codes. Sums are taken in one fixed order, so the bytes
+// are the same for every instruction set.
+#pragma once
+
+#include <algorithm>
+
+#include "core/exchange.h"
+#include "cpu/simd/memory.h"
+
+namespace mxops::cpu {
+inline namespace MXOPS_TARGET {
+
+using core::Block;
+using core::kBlockValues;
+using core::Magnitudes;
+
+template <class T>
+MXOPS_INLINE Floats load_floats(const T* from) {
+  if constexpr (std::is_same_v<T, double>) {
+    return from_doubles({load(from), load(from + kLanes<double>)});
+  } else {
+    return load(from);
+  }
+}
+
+template <class T>
+MXOPS_INLINE void store_floats(T* to, Floats v) {
+  if constexpr (std::is_same_v<T, double>) {
+    const DoublePair wide = to_doubles(v);
+    store(to, wide.low);
+    store(to + kLanes<double>, wide.high);
+  } else {
+    store(to, v);
+  }
+}
+
+// Calls `f(i, v)` for each vector of a block, with `v` counting the vectors of each `Group` values.
+template <int Group, class F>
+MXOPS_INLINE void for_block(F f) {
+  for (int first = 0; first < kBlockValues; first += Group) {
+#pragma GCC unroll 8
+    for (int v = 0; v < Group / kLanes<float>; ++v) f(first + v * kLanes<float>, v);
+  }
+}
+
+// Value i goes to partial sum i % 32, and those are added as a tree.
+struct BlockSum {
+  static constexpr int kGroup = 32, kVectors = kGroup / kLanes<float>;
+  Floats parts[kVectors] = {};
+
+  MXOPS_INLINE float total() {
+#pragma GCC unroll 8
+    for (int i = kVectors - 1; i > 0; --i) parts[i - (1 << (31 - __builtin_clz(i)))] += parts[i];
+    return sum_lanes(parts[0]);
+  }
+};
+
+inline constexpr int kWordVectors = core::kBlockWords / kLanes<float>;
+
+// Calls `f(i, values)` for each vector of the block's values.
+template <class F>
+MXOPS_INLINE void unpack(const Block& block, Magnitudes magnitudes, F f) {
+  const Floats high = splat(magnitudes.high), low = splat(magnitudes.low);
+  Words words[kWordVectors];
+#pragma GCC unroll 4
+  for (int v = 0; v < kWordVectors; ++v) words[v] = load(block.words + v * kLanes<float>);
+  for_block<core::kBlockWords>([&](int i, int v) {
+    const Floats magnitude = Mask<float>(words[v] << 1) < 0 ? high : low;
+    f(i, Floats(Words(magnitude) ^ (words[v] & core::kNegativeBit)));
+    words[v] <<= 2;
+  });
+}
+
+MXOPS_INLINE void fill_block(Block& block, uint32_t word) {
+  block.header = word;
+  std::fill_n(block.words, core::kBlockWords, word);
+}
+
+// Values of at least `cut` in size get the high magnitude. What is not sent goes to the residual.
+MXOPS_INLINE void pack(const float* x, float cut, Magnitudes magnitudes, float unscale, float* residual,
+                       Block& block) {
+  const Floats high = splat(magnitudes.high), low = splat(magnitudes.low);
+  Words words[kWordVectors] = {};
+  for_block<core::kBlockWords>([&](int forward, int v) {
+    // From the last values to the first, which end up in the top bits.
+    const int i = kBlockValues - core::kBlockWords - forward + 2 * v * kLanes<float>;
+    const Floats value = load(x + i);
+    const auto is_high = abs(value) >= cut;
+    const Words sign = Words(value) & core::kNegativeBit;
+    store(residual + i, (value - Floats(Words(is_high ? high : low) | sign)) * unscale);
+    words[v] = words[v] >> 2 | sign | where(is_high, splat(core::kHighBit));
+  });
+#pragma GCC unroll 4
+  for (int v = 0; v < kWordVectors; ++v) store(block.words + v * kLanes<float>, words[v]);
+}
+
+// The root mean square of a block's values. Where their squares would overflow or vanish, it is that of the
+// values over `unit`, a power of two.
+struct Spread {
+  float rms, unit;
+};
+
+// Values past `count` are 0. If any is not finite, neither is the result.
+MXOPS_INLINE Spread spread_of(const float* x, int count) {
+  const auto rms = [&](auto rescale) {
+    BlockSum squares;
+    for_block<BlockSum::kGroup>([&](int i, int v) {
+      const Floats value = rescale(load(x + i));
+      squares.parts[v] += value * value;
+    });
+    return __builtin_sqrtf(squares.total() / count);
+  };
+  const float plain = rms([](Floats v) { return v; });
+  if (__builtin_expect(plain > 0x1p-44f && plain < 0x1p50f, 1)) return {plain, 1};
+  const float unit = plain < 1 ? 0x1p-90f : 0x1p70f;
+  return {rms([&](Floats v) { return v / unit; }), unit};
+}
+
+// Each magnitude is the mean size of the values on its side of the root mean square.
+MXOPS_INLINE uint32_t adaptive_header(const float* x, int count, Spread spread) {
+  const float cut = spread.rms * spread.unit,
+              shrink = spread.unit > 1 ? 0x1p-8f : 1;  // so that sums stay finite
+  BlockSum high, low;
+  Mask<float> minus_highs{};
+  for_block<BlockSum::kGroup>([&](int i, int v) {
+    const Floats size = abs(load(x + i)), term = size * shrink;
+    const auto is_high = size >= cut;
+    const Floats if_high = where(is_high, term);
+    high.parts[v] += if_high;
+    low.parts[v] += Floats(Words(term) ^ Words(if_high));
+    minus_highs += is_high;
+  });
+  const int highs = -sum_lanes(minus_highs);
+  return core::adaptive_header(
+      {high.total() / (max(highs, 1) * shrink), low.total() / (max(count - highs, 1) * shrink)});
+}
+
+}  // namespace MXOPS_TARGET
+}  // namespace mxops::cpu
