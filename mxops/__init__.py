@@ -1,5 +1,8 @@
 """Fast operators for PyTorch. Each is `mxops.NAME` and `torch.ops.mxops.NAME`."""
 
+import importlib
+from typing import TYPE_CHECKING
+
 from mxops import nn
 from mxops.ops.broadcast import (
     broadcast_add,
@@ -17,6 +20,17 @@ from mxops.ops.softmax import fast_log_softmax, fast_softmax
 from mxops.ops.sparse import csr_dot, csr_mean, csr_sum, sparse_dot, sparse_mean, sparse_sum
 from mxops.ops.topk import topk
 from mxops.ops.two_bit import dequantize_2bit, quantize_2bit
+
+if TYPE_CHECKING:
+    from mxops import ddp as ddp
+else:
+
+    def __getattr__(name: str) -> object:
+        # On first use, since it loads torch's compiler and some builds of torch lack torch.distributed.
+        if name == "ddp":
+            return importlib.import_module("mxops.ddp")
+        raise AttributeError(f"module 'mxops' has no attribute '{name}'")
+
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,178 @@
+"""The collectives that average one flat buffer of gradients.
+
+Every collective is issued by the caller's thread, so all ranks issue them in one order, as NCCL requires.
+Callbacks only decode: waiting for a collective in one would hang gloo.
+"""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
+
+from mxops.ddp._layout import Entry, Shard, shard, table
+from mxops.ops._registration import ops
+
+# Renamed in torch 2.13.
+all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+
+
+def new_future(device: torch.device) -> Future[Any]:
+    """One that orders the streams of its producer and its consumers, on a device that has streams."""
+    return Future(devices=[] if device.type == "cpu" else [device])
+
+
+def _lost_touch(error: Exception) -> RuntimeError:
+    return RuntimeError(f"mxops.ddp: lost touch with another rank, which may have died or be stuck: {error}")
+
+
+@dataclass
+class Round:
+    """One use of an exchange."""
+
+    buffer: Tensor  # the gradients, and in the end their mean
+    residuals: list[Tensor]
+    loss_scale: float
+    divisor: int
+    values_sent: int = field(default=0, init=False)  # by the threshold code
+    all_finite: bool = field(default=True, init=False)  # the same on every rank, once the mean is there
+
+
+class Exchange:
+    """What both codes end with: each rank's message goes to all ranks, which decode the same bytes alike.
+
+    Call `start`, and later `finish`. The future from `start` completes some time after that.
+    """
+
+    bytes_sent: int  # by this rank, in each round
+    _decode_table: Tensor
+    _decoded_messages: Tensor
+    _adaptive: bool
+
+    def __init__(self, group: dist.ProcessGroup, device: torch.device, message_bytes: int) -> None:
+        self._group = group
+        self._message = torch.zeros(max(message_bytes, 4), dtype=torch.uint8, device=device)
+        self._gathered = self._message.new_empty(group.size() * len(self._message))
+        self._nothing = self._message.new_empty(0, 0)
+        self.bytes_sent = (group.size() - 1) * len(self._message)
+
+    def start(self, round: Round) -> Future[Tensor]:
+        def decode(arrived: Future[Any]) -> Tensor:
+            arrived.wait()
+            round.all_finite = ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor)
+            return round.buffer
+
+        table, messages, adaptive = self._decode_table, self._decoded_messages, self._adaptive
+        self._arrived = new_future(round.buffer.device)
+        return self._arrived.then(decode)
+
+    def finish(self, round: Round) -> None:
+        def pass_on(gathering: Future[Any]) -> None:
+            try:
+                gathering.wait()
+            except Exception as error:
+                arrived.set_exception(_lost_touch(error))
+            else:
+                arrived.set_result(gathered)
+
+        arrived, gathered = self._arrived, self._gathered
+        self._write_message(round)
+        all_gather(gathered, self._message, self._group, async_op=True).get_future().add_done_callback(
+            pass_on
+        )
+
+    def _write_message(self, round: Round) -> None:
+        raise NotImplementedError
+
+
+class ShardedExchange(Exchange):
+    """The adaptive code, and exact values. Traffic does not grow with the number of ranks.
+
+    Each rank sends every other rank that rank's shard. The owner adds them to its own exact values and
+    encodes the sum, with the error going into the same residual.
+    """
+
+    def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry]) -> None:
+        rank, ranks = group.rank(), group.size()
+        shards = [shard(entries, like.element_size(), owner, ranks) for owner in range(ranks)]
+        super().__init__(group, like.device, max(nbytes for _, nbytes in shards))
+        own = shards[rank]
+        others = [Shard([], 0) if owner == rank else shards[owner] for owner in range(ranks)]
+        self._send_sizes = [nbytes for _, nbytes in others]
+        self._receive_sizes = [0 if sender == rank else own.nbytes for sender in range(ranks)]
+        # What goes out first has left before the gathered messages arrive, so they share memory.
+        self._outgoing = self._gathered[: sum(self._send_sizes)]
+        self._incoming = self._message.new_empty(ranks - 1, own.nbytes)
+        self._others_table = table(others, [0, *itertools.accumulate(self._send_sizes)])
+        self._own_table = table([own], [0])
+        self._decode_table = table(shards, range(0, len(self._gathered), len(self._message)))
+        self._decoded_messages = self._gathered.view(1, -1)
+        self._adaptive = True
+        self.bytes_sent += len(self._outgoing)
+
+    def start(self, round: Round) -> Future[Tensor]:
+        ops._exchange_encode(
+            round.buffer,
+            round.residuals,
+            self._others_table,
+            self._nothing,
+            self._outgoing,
+            0.0,
+            round.loss_scale,
+            1,
+        )
+        self._scattering = dist.all_to_all_single(
+            self._incoming.view(-1),
+            self._outgoing,
+            self._receive_sizes,
+            self._send_sizes,
+            self._group,
+            async_op=True,
+        )
+        return super().start(round)
+
+    def _write_message(self, round: Round) -> None:
+        try:
+            self._scattering.wait()
+        except RuntimeError as error:
+            raise _lost_touch(error) from error
+        ops._exchange_encode(
+            round.buffer,
+            round.residuals,
+            self._own_table,
+            self._incoming,
+            self._message,
+            0.0,
+            round.loss_scale,
+            round.divisor,
+        )
+
+
+class ThresholdExchange(Exchange):
+    """MXNet's scheme: each rank sends every value as -threshold, 0 or +threshold, and all average them."""
+
+    def __init__(
+        self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], threshold: float
+    ) -> None:
+        whole = shard(entries, like.element_size(), 0, 1)
+        super().__init__(group, like.device, whole.nbytes)
+        self._threshold = threshold
+        self._decode_table = table([whole], [0])
+        self._decoded_messages = self._gathered.view(group.size(), -1)
+        self._adaptive = False
+
+    def _write_message(self, round: Round) -> None:
+        round.values_sent = ops._exchange_encode(
+            round.buffer,
+            round.residuals,
+            self._decode_table,
+            self._nothing,
+            self._message,
+            self._threshold,
+            round.loss_scale,
+            1,
+        )
