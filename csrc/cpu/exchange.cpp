@@ -33,6 +33,52 @@ const Element* in_message(const Messages& messages, int64_t which, const Segment
   return reinterpret_cast<const Element*>(messages.data + which * messages.pitch + segment.message_offset);
 }
 
+// Each of these returns whether all it wrote was finite.
+
+template <class T>
+MXOPS_HOT bool copy_exact(const T* from, T* to, int64_t count) {
+  std::memcpy(to, from, count * sizeof(T));
+  return sum_vectors<T>(count, [&](int64_t i, auto extent) { return load(from + i, extent) * 0; }) == 0;
+}
+
+template <class T>
+MXOPS_HOT __attribute__((noinline)) bool decode_block(const ExchangeDecode& args, const Segment& segment,
+                                                      int64_t index, T* out) {
+  bool finite = true;
+  alignas(64) float sums[kBlockValues];
+  for (int64_t m = 0, last = args.received.count - 1; m <= last; ++m) {
+    const Block& block = in_message<Block>(args.received, m, segment)[index];
+    finite &= block.header != core::kNonFinite;
+    const Magnitudes whole = core::read_header(block.header, args.adaptive);
+    const Magnitudes share{whole.high / args.divisor, whole.low / args.divisor};
+    if (last == 0) {
+      unpack(block, share, [&](int i, Floats v) { store_floats(out + i, v); });
+      break;
+    }
+    unpack(block, share, [&](int i, Floats v) {
+      if (m) v += load(sums + i);
+      m == last ? store_floats(out + i, v) : store(sums + i, v);
+    });
+  }
+  return finite;
+}
+
+template <class T>
+bool decode(const ExchangeDecode& args, const Segment& segment, int64_t begin, int64_t end) {
+  T* out = static_cast<T*>(args.bucket) + segment.bucket_offset;
+  if (segment.exact)
+    return copy_exact(in_message<T>(args.received, 0, segment) + begin, out + begin, end - begin);
+  bool finite = true;
+  for (int64_t i = begin; i < end; i += kBlockValues) {
+    T padded[kBlockValues];
+    const bool whole = i + kBlockValues <= end;
+    for (size_t byte = 0; byte < sizeof(padded); byte += 64) prefetch(out + i, 4 * sizeof(padded) + byte);
+    finite &= decode_block(args, segment, i / kBlockValues, whole ? out + i : padded);
+    if (!whole) std::copy_n(padded, end - i, out + i);
+  }
+  return finite;
+}
+
 template <class T>
 class Encoder {
  public:
@@ -44,13 +90,27 @@ class Encoder {
     const Scratch<bool> silent(args_.segments.size());
     for (size_t s = 0; s < args_.segments.size(); ++s)
       silent[s] = args_.threshold > 0 && is_zero(args_.segments[s]);
+    const ExchangeDecode own{args_.dtype, args_.segments,       {args_.message, 1, 0},
+                             args_.mean,  args_.threshold == 0, args_.divisor,
+                             nullptr};
     std::atomic<int64_t> sent = 0;
+    std::atomic<bool> finite = true;
     for_segment_pieces(args_.segments, [&](size_t s, int64_t begin, int64_t end) {
       const Segment& segment = args_.segments[s];
-      if (segment.exact) return exact(segment, begin, end);
-      sent += blocks(segment, begin, end, silent[s]);
+      int64_t sent_here = 0;
+      for (int64_t first = begin; first < end; first += kBlockValues) {
+        const int64_t last = min(first + kBlockValues, end);
+        if (segment.exact) {
+          exact(segment, first, last);
+        } else {
+          sent_here += block(segment, first, last - first, silent[s]);
+        }
+        if (args_.mean && !decode<T>(own, segment, first, last)) finite = false;
+      }
+      sent += sent_here;
     });
     *args_.values_sent = sent;
+    if (args_.mean) *args_.all_finite = finite;
   }
 
  private:
@@ -78,25 +138,22 @@ class Encoder {
   }
 
   // Returns how many values the threshold code sent.
-  int64_t blocks(const Segment& segment, int64_t begin, int64_t end, bool silent) const {
-    const T* gradient = bucket_ + segment.bucket_offset;
-    auto* out = reinterpret_cast<Block*>(args_.message + segment.message_offset);
-    int64_t sent = 0;
-    for (int64_t i = begin; i < end; i += kBlockValues) {
-      const int64_t index = i / kBlockValues, count = min<int64_t>(kBlockValues, end - i);
-      if (silent) {
-        fill_block(out[index], 0);
-      } else if (count == kBlockValues) {
-        sent += encode(segment, index, gradient + i, segment.residual + i, count, out[index]);
-      } else {
-        T padded_gradient[kBlockValues] = {};
-        float padded_residual[kBlockValues] = {};
-        std::copy_n(gradient + i, count, padded_gradient);
-        std::copy_n(segment.residual + i, count, padded_residual);
-        sent += encode(segment, index, padded_gradient, padded_residual, count, out[index]);
-        std::copy_n(padded_residual, count, segment.residual + i);
-      }
+  int block(const Segment& segment, int64_t first, int count, bool silent) const {
+    const int64_t index = first / kBlockValues;
+    const T* gradient = bucket_ + segment.bucket_offset + first;
+    float* residual = segment.residual + first;
+    Block& out = reinterpret_cast<Block*>(args_.message + segment.message_offset)[index];
+    if (silent) {
+      fill_block(out, 0);
+      return 0;
     }
+    if (count == kBlockValues) return encode(segment, index, gradient, residual, count, out);
+    T padded_gradient[kBlockValues] = {};
+    float padded_residual[kBlockValues] = {};
+    std::copy_n(gradient, count, padded_gradient);
+    std::copy_n(residual, count, padded_residual);
+    const int sent = encode(segment, index, padded_gradient, padded_residual, count, out);
+    std::copy_n(padded_residual, count, residual);
     return sent;
   }
 
@@ -149,51 +206,6 @@ class Encoder {
   const ExchangeEncode& args_;
   const T* bucket_;
 };
-
-// Each of these returns whether all it wrote was finite.
-
-template <class T>
-MXOPS_HOT bool copy_exact(const T* from, T* to, int64_t count) {
-  std::memcpy(to, from, count * sizeof(T));
-  return sum_vectors<T>(count, [&](int64_t i, auto extent) { return load(from + i, extent) * 0; }) == 0;
-}
-
-template <class T>
-MXOPS_HOT __attribute__((noinline)) bool decode_block(const ExchangeDecode& args, const Segment& segment,
-                                                      int64_t index, T* out) {
-  bool finite = true;
-  alignas(64) float sums[kBlockValues];
-  for (int64_t m = 0, last = args.received.count - 1; m <= last; ++m) {
-    const Block& block = in_message<Block>(args.received, m, segment)[index];
-    finite &= block.header != core::kNonFinite;
-    const Magnitudes whole = core::read_header(block.header, args.adaptive);
-    const Magnitudes share{whole.high / args.divisor, whole.low / args.divisor};
-    if (last == 0) {
-      unpack(block, share, [&](int i, Floats v) { store_floats(out + i, v); });
-      break;
-    }
-    unpack(block, share, [&](int i, Floats v) {
-      if (m) v += load(sums + i);
-      m == last ? store_floats(out + i, v) : store(sums + i, v);
-    });
-  }
-  return finite;
-}
-
-template <class T>
-bool decode(const ExchangeDecode& args, const Segment& segment, int64_t begin, int64_t end) {
-  T* out = static_cast<T*>(args.bucket) + segment.bucket_offset;
-  if (segment.exact)
-    return copy_exact(in_message<T>(args.received, 0, segment) + begin, out + begin, end - begin);
-  bool finite = true;
-  for (int64_t i = begin; i < end; i += kBlockValues) {
-    T padded[kBlockValues];
-    const bool whole = i + kBlockValues <= end;
-    finite &= decode_block(args, segment, i / kBlockValues, whole ? out + i : padded);
-    if (!whole) std::copy_n(padded, end - i, out + i);
-  }
-  return finite;
-}
 
 }  // namespace
 

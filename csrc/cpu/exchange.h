@@ -33,6 +33,9 @@ struct ExchangeEncode {
   float loss_scale;  // of the gradients; residuals and the threshold are free of it
   int64_t divisor;
   int64_t* values_sent;  // the threshold code's count of values other than 0
+  // If given, the message is also decoded into this bucket, while the gradients are still in the cache.
+  void* mean = nullptr;
+  bool* all_finite = nullptr;
 };
 MXOPS_DECLARE_KERNEL(ExchangeEncode);
 

@@ -1,4 +1,4 @@
-// The DDP hook's two passes, for mxops/ddp alone. A table describes the segments, with a row for each:
+// The DDP hook's passes, for mxops/ddp alone. A table describes the segments, with a row for each:
 // the parameter's place in the bucket's list (-1 for an exact segment), the first value in that parameter and
 // in the bucket, the number of values, and the first byte in the message.
 #include "cpu/exchange.h"
@@ -65,18 +65,37 @@ std::vector<cpu::Segment> read_table(const Tensor& table, const Tensor& bucket, 
   return segments;
 }
 
-int64_t encode_cpu(const Tensor& bucket, at::TensorList residuals, const Tensor& table,
-                   const Tensor& received, const Tensor& message, double threshold, double loss_scale,
-                   int64_t divisor) {
+// Returns how many values the threshold code sent.
+int64_t encode_cpu(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
+                   double threshold, double loss_scale) {
+  check_bytes(message, 1);
+  const auto segments = read_table(table, bucket, message.numel(), residuals);
+  int64_t sent = 0;
+  cpu::launch(cpu::ExchangeEncode{kernel_dtype(bucket.scalar_type()),
+                                  segments,
+                                  bucket.const_data_ptr(),
+                                  {},
+                                  message.mutable_data_ptr<uint8_t>(),
+                                  float(threshold),
+                                  float(loss_scale),
+                                  1,
+                                  &sent});
+  return sent;
+}
+
+// Encodes the sum over ranks, and leaves in the bucket what that decodes to. Returns whether it is finite.
+bool merge_cpu(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
+               const Tensor& received, double loss_scale, int64_t divisor) {
   check_bytes(message, 1);
   const cpu::Messages theirs = messages_of(received);
   const int64_t room = theirs.count ? std::min(theirs.pitch, message.numel()) : message.numel();
   const auto segments = read_table(table, bucket, room, residuals);
   int64_t sent = 0;
+  bool finite = true;
   cpu::launch(cpu::ExchangeEncode{kernel_dtype(bucket.scalar_type()), segments, bucket.const_data_ptr(),
-                                  theirs, message.mutable_data_ptr<uint8_t>(), float(threshold),
-                                  float(loss_scale), divisor, &sent});
-  return sent;
+                                  theirs, message.mutable_data_ptr<uint8_t>(), 0, float(loss_scale), divisor,
+                                  &sent, bucket.mutable_data_ptr(), &finite});
+  return finite;
 }
 
 bool decode_cpu(const Tensor& bucket, const Tensor& table, const Tensor& received, bool adaptive,
@@ -96,17 +115,34 @@ Tensor on_host(const Tensor& tensor) {
   return tensor.to(at::kCPU, tensor.scalar_type(), false, /*copy=*/true);
 }
 
-int64_t encode_staged(const Tensor& bucket, at::TensorList residuals, const Tensor& table,
-                      const Tensor& received, const Tensor& message, double threshold, double loss_scale,
-                      int64_t divisor) {
+template <class F>
+auto with_host_copies(at::TensorList residuals, const Tensor& message, F f) {
   std::vector<Tensor> host_residuals;
   for (const Tensor& residual : residuals) host_residuals.push_back(on_host(residual));
   const Tensor host_message = on_host(message);
-  const int64_t sent = encode_cpu(bucket.cpu(), host_residuals, table, received.cpu(), host_message,
-                                  threshold, loss_scale, divisor);
+  const auto result = f(host_residuals, host_message);
   for (size_t i = 0; i < residuals.size(); ++i) residuals[i].copy_(host_residuals[i]);
   message.copy_(host_message);
-  return sent;
+  return result;
+}
+
+int64_t encode_staged(const Tensor& bucket, at::TensorList residuals, const Tensor& table,
+                      const Tensor& message, double threshold, double loss_scale) {
+  return with_host_copies(residuals, message, [&](at::TensorList host_residuals, const Tensor& host_message) {
+    return encode_cpu(bucket.cpu(), host_residuals, table, host_message, threshold, loss_scale);
+  });
+}
+
+bool merge_staged(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
+                  const Tensor& received, double loss_scale, int64_t divisor) {
+  const Tensor host_bucket = on_host(bucket);
+  const bool finite =
+      with_host_copies(residuals, message, [&](at::TensorList host_residuals, const Tensor& host_message) {
+        return merge_cpu(host_bucket, host_residuals, table, host_message, received.cpu(), loss_scale,
+                         divisor);
+      });
+  bucket.copy_(host_bucket);
+  return finite;
 }
 
 bool decode_staged(const Tensor& bucket, const Tensor& table, const Tensor& received, bool adaptive,
@@ -129,8 +165,12 @@ void define(torch::Library& m, const std::string& name, const char* signature) {
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   define<encode_cpu, encode_staged>(
       m, "_exchange_encode",
-      "(Tensor bucket, Tensor(a!)[] residuals, Tensor table, Tensor received, Tensor(b!) message, "
-      "float threshold, float loss_scale, int divisor) -> int");
+      "(Tensor bucket, Tensor(a!)[] residuals, Tensor table, Tensor(b!) message, float threshold, "
+      "float loss_scale) -> int");
+  define<merge_cpu, merge_staged>(
+      m, "_exchange_merge",
+      "(Tensor(a!) bucket, Tensor(b!)[] residuals, Tensor table, Tensor(c!) message, Tensor received, "
+      "float loss_scale, int divisor) -> bool");
   define<decode_cpu, decode_staged>(
       m, "_exchange_decode",
       "(Tensor(a!) bucket, Tensor table, Tensor received, bool adaptive, int divisor) -> bool");

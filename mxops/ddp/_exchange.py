@@ -57,13 +57,12 @@ class Exchange:
         self._group = group
         self._message = torch.zeros(max(message_bytes, 4), dtype=torch.uint8, device=device)
         self._gathered = self._message.new_empty(group.size() * len(self._message))
-        self._nothing = self._message.new_empty(0, 0)
         self.bytes_sent = (group.size() - 1) * len(self._message)
 
     def start(self, round: Round) -> Future[Tensor]:
         def decode(arrived: Future[Any]) -> Tensor:
             arrived.wait()
-            round.all_finite = ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor)
+            round.all_finite &= ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor)
             return round.buffer
 
         table, messages, adaptive = self._decode_table, self._decoded_messages, self._adaptive
@@ -93,7 +92,7 @@ class ShardedExchange(Exchange):
     """The adaptive code, and exact values. Traffic does not grow with the number of ranks.
 
     Each rank sends every other rank that rank's shard. The owner adds them to its own exact values and
-    encodes the sum, with the error going into the same residual.
+    encodes the sum, with the error going into the same residual. It decodes its own shard in that pass.
     """
 
     def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry]) -> None:
@@ -109,21 +108,14 @@ class ShardedExchange(Exchange):
         self._incoming = self._message.new_empty(ranks - 1, own.nbytes)
         self._others_table = table(others, [0, *itertools.accumulate(self._send_sizes)])
         self._own_table = table([own], [0])
-        self._decode_table = table(shards, range(0, len(self._gathered), len(self._message)))
+        self._decode_table = table(others, range(0, len(self._gathered), len(self._message)))
         self._decoded_messages = self._gathered.view(1, -1)
         self._adaptive = True
         self.bytes_sent += len(self._outgoing)
 
     def start(self, round: Round) -> Future[Tensor]:
         ops._exchange_encode(
-            round.buffer,
-            round.residuals,
-            self._others_table,
-            self._nothing,
-            self._outgoing,
-            0.0,
-            round.loss_scale,
-            1,
+            round.buffer, round.residuals, self._others_table, self._outgoing, 0.0, round.loss_scale
         )
         self._scattering = dist.all_to_all_single(
             self._incoming.view(-1),
@@ -140,13 +132,12 @@ class ShardedExchange(Exchange):
             self._scattering.wait()
         except RuntimeError as error:
             raise _lost_touch(error) from error
-        ops._exchange_encode(
+        round.all_finite = ops._exchange_merge(
             round.buffer,
             round.residuals,
             self._own_table,
-            self._incoming,
             self._message,
-            0.0,
+            self._incoming,
             round.loss_scale,
             round.divisor,
         )
@@ -170,9 +161,7 @@ class ThresholdExchange(Exchange):
             round.buffer,
             round.residuals,
             self._decode_table,
-            self._nothing,
             self._message,
             self._threshold,
             round.loss_scale,
-            1,
         )

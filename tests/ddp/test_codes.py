@@ -20,17 +20,7 @@ def round_trip(gradient, residual, threshold=0.0, scale=1.0, call=lambda op, *ar
     """Returns the message, what it decodes to, the count of values sent, and whether all were finite."""
     whole = shard([Entry(0, gradient.numel(), False)], gradient.element_size(), 0, 1)
     rows, message = table([whole], [0]), torch.zeros(whole.nbytes, dtype=torch.uint8)
-    count = call(
-        ops._exchange_encode,
-        gradient,
-        [residual],
-        rows,
-        message.new_empty(0, 0),
-        message,
-        threshold,
-        scale,
-        1,
-    )
+    count = call(ops._exchange_encode, gradient, [residual], rows, message, threshold, scale)
     decoded = torch.empty_like(gradient)
     return (
         message,
@@ -116,6 +106,21 @@ def test_bytes_are_the_same_for_any_threads_instruction_set_and_device(threshold
         assert_identical(result(), want)
 
 
+@pytest.mark.kernel
+@each_float
+@pytest.mark.parametrize("call", [lambda op, *args: op(*args), on_other_device], ids=["cpu", "staged"])
+@pytest.mark.parametrize("last", [1.0, torch.inf])
+def test_merging_leaves_in_the_bucket_what_other_ranks_decode(dtype, call, last):
+    whole = shard([Entry(0, 700, False), Entry(1, 300, True)], dtype.itemsize, 0, 1)
+    rows, (theirs, ours) = table([whole], [0]), torch.zeros(2, whole.nbytes, dtype=torch.uint8)
+    their_bucket, bucket, decoded = torch.randn(3, 1000).to(dtype)
+    bucket[699] = last
+    ops._exchange_encode(their_bucket, [torch.zeros(700)], rows, theirs, 0.0, 1.0)
+    finite = call(ops._exchange_merge, bucket, [torch.zeros(700)], rows, ours, theirs[None], 1.0, 3)
+    assert finite == ops._exchange_decode(decoded, rows, ours[None], True, 3) == (last == 1)
+    assert_identical(bucket, decoded)
+
+
 @given(sizes=st.lists(st.tuples(st.integers(0, 9000), st.booleans()), max_size=6), ranks=st.integers(1, 40))
 def test_every_value_has_one_owner(sizes, ranks):
     entries = [Entry(position, *size) for position, size in enumerate(sizes)]
@@ -132,13 +137,4 @@ def test_every_value_has_one_owner(sizes, ranks):
 def test_a_segment_out_of_bounds_is_refused(row):
     message = torch.zeros(68, dtype=torch.uint8)
     with pytest.raises(RuntimeError, match="outside in row 0"):
-        ops._exchange_encode(
-            torch.ones(256),
-            [torch.ones(256)],
-            torch.tensor([row]),
-            message.new_empty(0, 0),
-            message,
-            0.0,
-            1.0,
-            1,
-        )
+        ops._exchange_encode(torch.ones(256), [torch.ones(256)], torch.tensor([row]), message, 0.0, 1.0)

@@ -171,7 +171,10 @@ void exchange(DType dtype, int64_t numel, float threshold) {
                                threshold,
                                4,
                                3,
-                               &sent});
+                               &sent,
+                               bucket.data(),
+                               &finite});
+  expect("exchange own mean", bucket);
   run(Target{},
       ExchangeDecode{
           dtype, segments, {ours.data(), threshold ? 2 : 1, 0}, bucket.data(), threshold == 0, 3, &finite});
