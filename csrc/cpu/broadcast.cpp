@@ -224,6 +224,11 @@ void by_tiles(const Broadcast& args, RowKernel kernel, int64_t grain) {
 }  // namespace
 
 void run(Target, const Broadcast& args) {
+#ifdef MXOPS_AVX512
+  // Long rows of plain arithmetic wait on the outer caches, which feed 32-byte vectors at least as fast.
+  const bool plain = args.op < Binary::div && args.dtype == DType::float32;
+  if (plain && args.layout.size[0] >= 256 && args.layout.numel >= 1 << 18) return run(On<Isa::avx2>{}, args);
+#endif
   RowKernel kernel;
   int64_t bytes;
   visit_number(args.dtype, [&]<class T>(T) {

@@ -34,8 +34,7 @@ void select_isa(const std::string& name) {
       active_isa = isa;
       return;
     }
-    // AVX-512 has to be asked for until the test suite has passed on a processor that has it.
-    if (name.empty() && isa != Isa::avx512) active_isa = isa;
+    if (name.empty()) active_isa = isa;
     choices += (choices.empty() ? "" : ", ") + std::string(isa_name(isa));
   }
   if (!name.empty()) {
