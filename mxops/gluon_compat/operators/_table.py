@@ -1,0 +1,168 @@
+"""The table of operators, from which `nd`, `sym`, the array methods and graphs all come.
+
+An operator is a function. Its positional parameters are the input tensors, and its keyword-only parameters
+are MXNet's attributes, in MXNet's order and with MXNet's defaults. Their annotations say how to parse them.
+It returns a tensor or a tuple of tensors, which may be views of the inputs.
+"""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import torch
+
+from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat.operators._attributes import Shape, parser_for
+
+Attributes = dict[str, Any]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+_Item = TypeVar("_Item")
+
+# Hints for optimizers and for MXNet's own scheduler, which any operator may be given.
+HINTS = frozenset(["ctx_group", "force_mirroring", "lr_mult", "mirror_stage", "profiler_scope", "wd_mult"])
+
+
+@dataclass(eq=False)
+class Operator:
+    """Every rule below receives the parsed attributes, with the defaults filled in."""
+
+    name: str
+    function: Callable[..., Any]
+    # Whether each input that defaults to None is there.
+    optional: Mapping[str, Callable[[Attributes], bool]] = field(default_factory=dict)
+    # For `*inputs`: the attribute in which MXNet counts them, and the names of those that it makes itself.
+    count_attribute: str | None = None
+    variadic_names: Callable[[Attributes], Sequence[str]] | None = None
+    # The names of the results, or how many there are.
+    outputs: Sequence[str] | Callable[[Attributes], Sequence[str] | int] = ("output",)
+    # Inputs that are state: updated in place, and without a gradient.
+    auxiliary: Sequence[str] | Callable[[Attributes], Sequence[str]] = ()
+    # The shapes of weights and labels by name, from the attributes and the first input's shape.
+    shapes: Callable[[Attributes, Shape], Mapping[str, Shape]] | None = None
+    # Their dtypes, where these are not the first input's.
+    dtypes: Callable[[Attributes, torch.dtype], Mapping[str, torch.dtype]] | None = None
+    # Shapes and dtypes of the results as meta tensors, if `function` cannot run on those.
+    meta: Callable[..., Any] | None = None
+
+    def __post_init__(self) -> None:
+        parameters = inspect.signature(self.function).parameters.values()
+        self.inputs = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        self.variadic = next((p.name for p in parameters if p.kind is p.VAR_POSITIONAL), None)
+        self.takes_any_attribute = any(p.kind is p.VAR_KEYWORD for p in parameters)
+        attributes = [p for p in parameters if p.kind is p.KEYWORD_ONLY]
+        self.parsers = {p.name: parser_for(p.annotation) for p in attributes}
+        self.defaults = {p.name: p.default for p in attributes if p.default is not p.empty}
+        self.required = frozenset(self.parsers) - frozenset(self.defaults)
+        self.attribute_names = list(self.parsers)
+
+    def split_arguments(
+        self, args: Sequence[Any], kwargs: dict[str, Any], kind: type[_Item]
+    ) -> tuple[Sequence[_Item | None], dict[str, Any]]:
+        """A call's inputs, with None for gaps, and its attributes as given. It uses up `kwargs`."""
+        if self.variadic:
+            inputs = list(args)
+        else:
+            count = len(self.inputs)
+            inputs = list(args[:count])
+            inputs += [kwargs.pop(name, None) for name in self.inputs[len(inputs) :]]
+            if len(args) > count + len(self.attribute_names):
+                raise TypeError(f"{self.name} got {len(args)} positional arguments, which is too many")
+            for name, value in zip(self.attribute_names, args[count:], strict=False):
+                if name in kwargs:
+                    raise TypeError(f"{self.name} got two values for '{name}'")
+                kwargs[name] = value
+        for item in inputs:
+            if not isinstance(item, kind) and (item is not None or self.variadic):
+                # MXNet's functions assert this.
+                raise AssertionError(
+                    f"{self.name}: expected {kind.__name__} inputs, got {type(item).__name__}"
+                )
+        return inputs, kwargs
+
+    def parse(self, given: Mapping[str, Any]) -> Attributes:
+        attributes = {}
+        for name, value in given.items():
+            if parse := self.parsers.get(name):
+                try:
+                    attributes[name] = parse(value)
+                except (ValueError, MXNetError) as error:
+                    problem = f"expected {error}, got {value!r}" if type(error) is ValueError else error
+                    raise MXNetError(f"{self.name}: bad {name}: {problem}") from None
+            elif name in HINTS or name == self.count_attribute or name.startswith("__"):
+                continue
+            elif self.takes_any_attribute:
+                attributes[name] = str(value)
+            elif self.parsers:  # as in MXNet, an operator without attributes does not look at any
+                raise MXNetError(
+                    f"{self.name}: expected attributes among {self.attribute_names}, got '{name}'"
+                )
+        if self.required and not self.required <= attributes.keys():
+            raise MXNetError(f"{self.name}: missing {', '.join(sorted(self.required - attributes.keys()))}")
+        return attributes
+
+    def input_names(self, attributes: Attributes) -> Sequence[str]:
+        """Of the inputs that these attributes call for. Most operators with `*inputs` name none."""
+        if self.variadic_names:
+            return self.variadic_names(self.defaults | attributes)
+        if not self.optional:
+            return self.inputs
+        attributes = self.defaults | attributes
+        return [name for name in self.inputs if name not in self.optional or self.optional[name](attributes)]
+
+    def arrange(self, inputs: Sequence[_Item], attributes: Attributes) -> Sequence[_Item | None]:
+        """The function's positional arguments, from the inputs that are there."""
+        if self.variadic:
+            return inputs
+        names = self.input_names(attributes)
+        if len(inputs) != len(names):
+            raise MXNetError(f"{self.name}: expected the inputs {list(names)}, got {len(inputs)}")
+        if len(names) == len(self.inputs):
+            return inputs
+        return list(map(dict(zip(names, inputs, strict=True)).get, self.inputs))
+
+    def output_names(self, attributes: Attributes) -> Sequence[str]:
+        outputs = self.outputs(self.defaults | attributes) if callable(self.outputs) else self.outputs
+        return [f"output{index}" for index in range(outputs)] if isinstance(outputs, int) else outputs
+
+    def auxiliary_names(self, attributes: Attributes) -> Sequence[str]:
+        return self.auxiliary(self.defaults | attributes) if callable(self.auxiliary) else self.auxiliary
+
+
+OPERATORS: dict[str, Operator] = {}  # by name and by every alias
+
+
+def operator(name: str, *aliases: str, **rules: Any) -> Callable[[_Function], _Function]:
+    """Enters a function under the name that MXNet writes in graphs. `rules` are the fields of `Operator`."""
+
+    def enter(function: _Function) -> _Function:
+        entry = Operator(name, function, **rules)
+        for spelling in (name, *aliases):
+            if OPERATORS.setdefault(spelling, entry) is not entry:
+                raise ValueError(f"two operators are called {spelling}")
+        return function
+
+    return enter
+
+
+# What torch and the operators raise for inputs that do not fit.
+INPUT_ERRORS = (RuntimeError, IndexError, ValueError, TypeError, ZeroDivisionError, OverflowError)
+
+
+def failure(where: str, error: Exception) -> Exception:
+    """The error to raise for one that an operator ran into."""
+    lacks_feature = isinstance(error, NotImplementedError) and "not implemented for" not in str(error)
+    if lacks_feature:
+        return NotImplementedError(f"{where}: {error}")
+    is_index_error = isinstance(error, MXNetError) and isinstance(error, IndexError)
+    return (type(error) if is_index_error else MXNetError)(f"{where}: {error}")
+
+
+_PREFIXES = ("_contrib_", "_image_", "_linalg_", "_random_", "_sparse_")
+
+
+def namespace(prefix: str) -> dict[str, Operator]:
+    """The operators in a module such as `nd.contrib`, by their names there. "" is `op`, "_" is `_internal`."""
+    if prefix in _PREFIXES:
+        return {name.removeprefix(prefix): op for name, op in OPERATORS.items() if name.startswith(prefix)}
+    return {name: op for name, op in OPERATORS.items() if name.startswith("_") == (prefix == "_")}
