@@ -1,6 +1,8 @@
 """The array type, and how a function on tensors is applied to arrays."""
 
-from collections.abc import Callable, Sequence
+import math
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,18 +10,23 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import _backward
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, to_numpy
-from mxops.gluon_compat._expression import Expression, add_methods, describe
+from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._expression import METHODS, add_methods, describe
 from mxops.gluon_compat._modes import modes
 from mxops.gluon_compat._tape import Origin, Variable
 from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, current_context
+from mxops.gluon_compat.context import Context, _context_of, current_context
+from mxops.gluon_compat.ndarray._export import Export
+from mxops.gluon_compat.ndarray._in_place import InPlaceArithmetic
+from mxops.gluon_compat.ndarray._indexing import ALL, as_value, overwrite, select
+from mxops.gluon_compat.ndarray._reshaping import Reshaping
+from mxops.gluon_compat.operators._checks import at_least_1d
 from mxops.gluon_compat.operators._table import INPUT_ERRORS, Attributes, Operator, failure
 
 _new, _shares_memory = object.__new__, torch._C._is_alias_of
 
 
-class NDArray(Expression):
+class NDArray(Export, InPlaceArithmetic, Reshaping):
     """A dense array on one context."""
 
     # _tensor: the values. It is contiguous, never requires a gradient, and may be written in place.
@@ -33,10 +40,35 @@ class NDArray(Expression):
 
     _pair_column = 0
     stype = "default"
+    writable = True
+
+    def __init__(self, handle: Tensor | None, writable: bool = True) -> None:
+        """On the memory of another array's `handle`. Programs make arrays with `nd.array` and the like."""
+        if not writable:
+            raise NotImplementedError("NDArray with writable=False")
+        self._origin = None
+        if handle is None:  # pickle sets the state next
+            return
+        if not isinstance(handle, Tensor):
+            raise TypeError(f"expected a handle, got {type(handle).__name__}; make arrays with nd.array")
+        self._tensor, self._ctx = handle.data.contiguous(), _context_of(handle.device)
+
+    @property
+    def handle(self) -> Tensor:
+        """The torch tensor that holds the values."""
+        return self._tensor
 
     @property
     def shape(self) -> tuple[int, ...]:
         return tuple(self._tensor.shape)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
 
     @property
     def dtype(self) -> Any:
@@ -48,8 +80,98 @@ class NDArray(Expression):
 
     ctx = context
 
-    def asnumpy(self) -> np.ndarray:
-        return to_numpy(self._tensor)
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator["NDArray"]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __getitem__(self, key: Any) -> "NDArray":
+        """As in numpy, but a view only where the result is contiguous, and never without axes."""
+        tensor = self._tensor
+        if not (modes.recording and self._origin) and tensor.dim():
+            if type(key) is int:
+                part = tensor[key]
+                return wrap(part if part.dim() else at_least_1d(part), self._ctx)
+            if type(key) is slice and key.step is None and key != ALL:
+                return wrap(tensor[slice(*key.indices(tensor.shape[0]))], self._ctx)
+        if (type(key) is slice and key == ALL) or (type(key) is tuple and not key):
+            return self
+        selection = select(tensor, key)
+        origin = []
+        if modes.recording:
+            items = (self, *key) if isinstance(key, tuple) else (self, key)
+            origin = [item._origin for item in items if isinstance(item, NDArray) and item._origin]
+        if not origin:
+            return wrap(at_least_1d(selection.read(tensor)).contiguous(), self._ctx)
+        part = selection.read(self._node if self._origin else tensor.data)
+        return wrap_recorded(at_least_1d(part).contiguous(), self._ctx, origin)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        tensor, whole = self._tensor, type(key) is slice and key == ALL
+        if not (whole and isinstance(value, np.ndarray)):  # MXNet's recording does not see that copy
+            self._check_writable()
+        if not isinstance(value, NDArray):
+            value = as_value(value, tensor)
+        elif modes.recording and value._origin:
+            node = tensor.clone()
+            select(node, key).write(node, value._node.to(tensor))
+            self._assign(wrap_recorded(node, self._ctx, [value._origin]))
+            return
+        else:
+            value = value._tensor.to(tensor)
+        if whole or type(key) is int:
+            overwrite(tensor if whole else tensor[key], value)
+        else:
+            select(tensor, key).write(tensor, value)
+
+    def _copy(self, ctx: Context, dtype: torch.dtype | None = None) -> "NDArray":
+        """Dense, and through which gradients flow."""
+        if modes.recording and self._origin:
+            return wrap_recorded(self._node.to(ctx._device, dtype, copy=True), ctx, [self._origin])
+        return wrap(self._tensor.to(ctx._device, dtype, copy=True), ctx)
+
+    def copy(self) -> "NDArray":
+        return self.copyto(self._ctx)
+
+    def copyto(self, other: "NDArray | Context") -> Any:
+        """Into an array of the same shape, in that array's dtype, or into a new array on a context."""
+        if isinstance(other, Context):
+            return self._copy(other)
+        if not isinstance(other, NDArray):
+            raise TypeError(f"copyto: expected an NDArray or a Context, got {type(other).__name__}")
+        if other is self:
+            warnings.warn("copyto: the array is copied onto itself", RuntimeWarning, stacklevel=2)
+            return False
+        if other.shape != self.shape:
+            raise MXNetError(f"copyto: expected a target of shape {self.shape}, got {other.shape}")
+        if other.stype == "default":
+            other[:] = self
+        else:
+            other._assign(self._copy(other._ctx, torch_dtype(other.dtype)))
+        return other
+
+    def as_in_context(self, context: Context) -> "NDArray":
+        """The array itself if it is there already, and otherwise a copy."""
+        return self if context is self._ctx or context == self._ctx else self.copyto(context)
+
+    def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
+        dtype = torch_dtype(dtype)
+        return self._copy(self._ctx, dtype) if copy or dtype is not self._tensor.dtype else self
+
+    def tostype(self, stype: str) -> "NDArray":
+        """A copy with the storage type 'default', 'csr' or 'row_sparse'."""
+        if stype == self.stype == "default":
+            return self.copy()
+        if stype == "csr" and self.ndim != 2:
+            raise ValueError(f"tostype: a csr array has two axes, but the shape is {self.shape}")
+        from mxops.gluon_compat.ndarray.sparse import cast_storage  # sparse arrays are subclasses
+
+        return cast_storage(self, stype)
+
+    def detach(self) -> "NDArray":
+        """A view that is in no graph."""
+        return wrap(self._tensor, self._ctx)
 
     @property
     def grad(self) -> "NDArray | None":
@@ -218,4 +340,6 @@ def make_function(name: str, op: Operator) -> Callable[..., Any]:
 
 NDArray._kind = NDArray
 NDArray._apply = staticmethod(invoke)  # type: ignore[method-assign]
+for _name in vars(Reshaping).keys() & METHODS:  # so that add_methods leaves them
+    setattr(NDArray, _name, vars(Reshaping)[_name])
 add_methods(NDArray, make_function)

@@ -1,0 +1,39 @@
+"""Functions for arrays of any storage type: making, saving and loading them."""
+
+import sys
+from typing import Any
+
+from mxops.gluon_compat.context import Context
+from mxops.gluon_compat.ndarray import _creation
+from mxops.gluon_compat.ndarray._array import NDArray
+
+__all__ = ["array", "empty", "zeros"]
+
+
+def zeros(
+    shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None, **kwargs: Any
+) -> NDArray:
+    if stype is None or stype == "default":
+        return _creation.zeros(shape, ctx, dtype, **kwargs)
+    from mxops.gluon_compat.ndarray import sparse
+
+    return sparse.zeros(stype, shape, ctx, dtype, **kwargs)
+
+
+def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str | None = None) -> NDArray:
+    """An array whose values are to be written later."""
+    if stype is None or stype == "default":
+        return _creation.empty(shape, ctx, dtype)
+    return zeros(shape, ctx, dtype, stype)
+
+
+def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
+    """A copy. It is float32 unless `dtype` says otherwise or the source is an NDArray or a scipy matrix."""
+    scipy_sparse = sys.modules.get("scipy.sparse")
+    if getattr(source_array, "stype", "default") == "default" and not (
+        scipy_sparse and scipy_sparse.issparse(source_array)
+    ):
+        return _creation.array(source_array, ctx, dtype)
+    from mxops.gluon_compat.ndarray import sparse
+
+    return sparse.array(source_array, ctx, dtype)
