@@ -13,11 +13,23 @@ _SHORT_NAMES = {
     "kv": "kvstore",
     "mod": "module",
     "nd": "ndarray",
+    "np": "numpy",
+    "npx": "numpy_extension",
     "rnd": "random",
     "sym": "symbol",
 }
 _HOMES = {"AttrScope": "attribute"} | dict.fromkeys(
-    ["is_np_array", "is_np_shape", "np_shape", "set_np_shape", "use_np_shape"], "util"
+    [
+        "is_np_array",
+        "is_np_shape",
+        "np_shape",
+        "np_array",
+        "set_np_shape",
+        "use_np",
+        "use_np_array",
+        "use_np_shape",
+    ],
+    "util",
 )
 
 __all__ = ["Context", "MXNetError", "cpu", "cpu_pinned", "current_context", "gpu", "install", "num_gpus"]

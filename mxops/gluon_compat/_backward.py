@@ -35,8 +35,8 @@ def gradients(
     """For the given variables, or for all that the heads depend on. None stands for zeros."""
     if not all(head._origin for head in heads):
         raise MXNetError(
-            "backward: the array is not in a recorded graph. Compute it inside autograd.record(), from arrays "
-            "that have gradients attached. To go backward through one graph twice, pass retain_graph=True."
+            "backward: the array is not in a recorded graph. Compute it inside autograd.record(), from "
+            "arrays that have gradients attached. To go through one graph twice, pass retain_graph=True."
         )
     reached, steps = walk(head._origin for head in heads)
     if variables is None:

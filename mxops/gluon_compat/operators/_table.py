@@ -40,6 +40,8 @@ class Operator:
     auxiliary: Sequence[str] | Callable[[Attributes], Sequence[str]] = ()
     # The shapes of weights and labels by name, from the attributes and the first input's shape.
     shapes: Callable[[Attributes, Shape], Mapping[str, Shape]] | None = None
+    # The same, from all the inputs' shapes, with () for those not known yet.
+    shapes_from_all: Callable[[Attributes, Sequence[Shape]], Mapping[str, Shape]] | None = None
     # Their dtypes, where these are not the first input's.
     dtypes: Callable[[Attributes, torch.dtype], Mapping[str, torch.dtype]] | None = None
     # Shapes and dtypes of the results as meta tensors, if `function` cannot run on those.
@@ -62,6 +64,10 @@ class Operator:
         """A call's inputs, with None for gaps, and its attributes as given. It uses up `kwargs`."""
         if self.variadic:
             inputs = list(args)
+            if kwargs and (
+                by_name := {key: kwargs.pop(key) for key in list(kwargs) if isinstance(kwargs[key], kind)}
+            ):
+                inputs += self._named_variadic(by_name, len(inputs), kwargs)
         else:
             count = len(self.inputs)
             inputs = list(args[:count])
@@ -73,22 +79,39 @@ class Operator:
                     raise TypeError(f"{self.name} got two values for '{name}'")
                 kwargs[name] = value
         for item in inputs:
-            if not isinstance(item, kind) and (item is not None or self.variadic):
+            if not isinstance(item, kind) and (
+                item is not None or (self.variadic and not self.variadic_names)
+            ):
                 # MXNet's functions assert this.
                 raise AssertionError(
                     f"{self.name}: expected {kind.__name__} inputs, got {type(item).__name__}"
                 )
         return inputs, kwargs
 
+    def _named_variadic(
+        self, by_name: dict[str, _Item], first: int, given: dict[str, Any]
+    ) -> list[_Item | None]:
+        names = list(self.input_names(self.parse(given)))[first:]
+        if not names or (list(by_name) == [self.variadic] and self.variadic not in names):
+            return [
+                by_name[key] for key in sorted(by_name, key=lambda key: (len(key), key))
+            ]  # arg0, arg1, ...
+        if unknown := by_name.keys() - names:
+            raise MXNetError(f"{self.name}: expected inputs among {names}, got {sorted(unknown)}")
+        return list(map(by_name.get, names))
+
+    def parse_one(self, name: str, value: Any) -> Any:
+        try:
+            return self.parsers[name](value)
+        except (ValueError, MXNetError) as error:
+            problem = f"expected {error}, got {value!r:.200}" if type(error) is ValueError else error
+            raise MXNetError(f"{self.name}: bad {name}: {problem}") from None
+
     def parse(self, given: Mapping[str, Any]) -> Attributes:
         attributes = {}
         for name, value in given.items():
-            if parse := self.parsers.get(name):
-                try:
-                    attributes[name] = parse(value)
-                except (ValueError, MXNetError) as error:
-                    problem = f"expected {error}, got {value!r}" if type(error) is ValueError else error
-                    raise MXNetError(f"{self.name}: bad {name}: {problem}") from None
+            if name in self.parsers:
+                attributes[name] = self.parse_one(name, value)
             elif name in HINTS or name == self.count_attribute or name.startswith("__"):
                 continue
             elif self.takes_any_attribute:
@@ -162,7 +185,7 @@ _PREFIXES = ("_contrib_", "_image_", "_linalg_", "_random_", "_sparse_")
 
 
 def namespace(prefix: str) -> dict[str, Operator]:
-    """The operators in a module such as `nd.contrib`, by their names there. "" is `op`, "_" is `_internal`."""
+    """The operators of a module such as `contrib`, by their names there. "" is `op`, "_" is `_internal`."""
     if prefix in _PREFIXES:
         return {name.removeprefix(prefix): op for name, op in OPERATORS.items() if name.startswith(prefix)}
     return {name: op for name, op in OPERATORS.items() if name.startswith("_") == (prefix == "_")}

@@ -1,0 +1,91 @@
+"""Turns a graph into one Python function on bare tensors."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
+from mxops.gluon_compat.operators._table import INPUT_ERRORS, Attributes, failure
+
+Lowered = Callable[..., tuple[Tensor, ...]]
+
+
+def as_tuple(results: Any) -> Sequence[Tensor]:
+    return (results,) if isinstance(results, Tensor) else results
+
+
+def call_attributes(node: Node) -> Attributes:
+    if not node.subgraphs:
+        return node.attributes
+    return node.attributes | {"subgraphs": [lower(heads) for heads in node.subgraphs]}
+
+
+class _Writer:
+    """The source holds only names made up here and the operators' own keywords, never text from a graph."""
+
+    def __init__(self) -> None:
+        self.constants: dict[str, Any] = {"as_tuple": as_tuple}
+        self.names: dict[Entry, str] = {}
+
+    def constant(self, value: Any) -> str:
+        name = f"c{len(self.constants)}"
+        self.constants[name] = value
+        return name
+
+    def declare(self, node: Node) -> str:
+        for entry in node.results():
+            self.names[entry] = f"v{len(self.names)}"
+        return self.listed(node.results())
+
+    def listed(self, entries: Sequence[Entry | None]) -> str:
+        return "".join(f"{self.names[entry] if entry else None}, " for entry in entries)
+
+    def statement(self, node: Node, attributes: Attributes) -> str:
+        op = node.op
+        assert op
+        arguments = self.listed(op.arrange(node.inputs, attributes))
+        if op.takes_any_attribute:
+            arguments += f"**{self.constant(attributes)}"
+        else:
+            arguments += ", ".join(
+                f"{key}={self.constant(attributes[key])}" for key in op.parsers if key in attributes
+            )
+        call, targets = f"{self.constant(op.function)}({arguments})", self.declare(node)
+        if callable(op.outputs) or len(op.outputs) > 1:
+            return f"({targets}) = as_tuple({call})"
+        return f"{targets[:-2]} = {call}"
+
+
+def lower(
+    heads: Sequence[Entry], sizes: Mapping[Node, tuple[int, ...]] = {}, keeps_operators: bool = False
+) -> Lowered:
+    """A function from the variables, in order, to the heads. `sizes` completes the shapes of constants."""
+    nodes, writer = in_order(heads), _Writer()
+    steps = [node for node in nodes if node.op]
+    parameters = "".join(writer.declare(node) for node in nodes if node.op is None)
+    last_user = {entry: node for node in steps for entry in node.inputs if entry[0].op}
+    for entry in heads:
+        last_user.pop(entry, None)
+    lines = [f"def graph({parameters}):"]
+    for node in steps:
+        attributes = call_attributes(node) | ({"shape": sizes[node]} if node in sizes else {})
+        if keeps_operators and node.op and node.op.name == "Custom":
+            attributes["__instances__"] = {}
+        finished = [entry for entry in dict.fromkeys(node.inputs) if last_user.get(entry) is node]
+        release = f"; del {writer.listed(finished)}" if finished else ""
+        lines.append(f"    {writer.statement(node, attributes)}{release}")
+    lines.append(f"    return ({writer.listed(heads)})")
+    exec(compile("\n".join(lines), "<mxops graph>", "exec"), writer.constants)
+    graph = writer.constants.pop("graph")
+
+    def run(*tensors: Tensor) -> tuple[Tensor, ...]:
+        try:
+            return graph(*tensors)
+        except INPUT_ERRORS as error:
+            inside = error.__traceback__.tb_next if error.__traceback__ else None
+            if inside is None:
+                raise
+            raise failure(str(steps[inside.tb_lineno - 2]), error) from error
+
+    return run

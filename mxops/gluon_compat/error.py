@@ -1,0 +1,9 @@
+"""The path under which MXNet keeps its error types."""
+
+from mxops.gluon_compat.base import MXNetError
+
+__all__ = ["InternalError", "MXNetError"]
+
+
+class InternalError(MXNetError):
+    """A fault of the library rather than of its caller."""

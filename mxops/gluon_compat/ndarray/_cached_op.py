@@ -1,0 +1,114 @@
+"""A graph that is lowered once and then called on arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, lower
+from mxops.gluon_compat._graph.nodes import Entry, entry_name, in_order
+from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
+from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat.context import Context, current_context
+from mxops.gluon_compat.ndarray._array import NDArray, invoke, unwrap, wrap_result
+from mxops.gluon_compat.operators._attributes import Shape
+
+_SPECIALISATIONS = 64
+
+
+class CachedOp:
+    """Call it with arrays in the order of `sym.list_inputs()`. `flags` were hints to MXNet's allocator."""
+
+    def __init__(self, sym: Any, flags: Any = (), *, _keeps_operators: bool = False) -> None:
+        self._sym, self._keeps_operators = sym, _keeps_operators
+        self._heads: list[Entry] = sym._heads
+        self._nodes = in_order(self._heads)
+        self._variables = [node for node in self._nodes if node.op is None]
+        self._open = [node for node in self._nodes if has_open_size(node)]
+        self._makes_constants = any(node.op and not node.inputs for node in self._nodes)
+        self._makes_sparse = any(node.op and node.op.name == "cast_storage" for node in self._nodes)
+        self._function = None if self._open else lower(self._heads, {}, _keeps_operators)
+        self._by_shapes: dict[tuple[Shape, ...], Lowered] = {}
+
+    def __reduce__(self) -> tuple[type, tuple[Any]]:
+        return CachedOp, (self._sym,)
+
+    def get_optimized_symbol(self) -> Any:
+        return self._sym
+
+    def _open_sizes(self, shapes: Sequence[Shape]) -> dict[Any, Shape]:
+        if not self._open:
+            return {}
+        known = infer_shapes(self._heads, dict(zip(self._variables, shapes, strict=True)))
+        for node in self._open:
+            if (node, 0) not in known:
+                raise MXNetError(f"nothing in the graph fixes the shape {node.attributes['shape']} of {node}")
+        return {node: known[node, 0] for node in self._open}
+
+    def _lowered(self, tensors: Sequence[Tensor]) -> Lowered:
+        if self._function:
+            return self._function
+        shapes = tuple(tuple(tensor.shape) for tensor in tensors)
+        if (function := self._by_shapes.get(shapes)) is None:
+            if len(self._by_shapes) >= _SPECIALISATIONS:
+                self._by_shapes.clear()
+            function = self._by_shapes[shapes] = lower(
+                self._heads, self._open_sizes(shapes), self._keeps_operators
+            )
+        return function
+
+    def _run_dense(self, arrays: Sequence[NDArray], ctx: Context) -> list[NDArray]:
+        tensors, origin = unwrap(arrays)
+        function = self._function or self._lowered(tensors)
+        if self._makes_constants:
+            with ctx:
+                results = function(*tensors)
+        else:
+            results = function(*tensors)
+        outputs = []
+        for result in results:
+            outputs.append(wrap_result(result, tensors, ctx, origin.copy()))
+            tensors.append(result)  # so that no two outputs share memory
+        return outputs
+
+    def _run_each_node(
+        self,
+        arrays: Sequence[NDArray],
+        ctx: Context,
+        watch: Callable[[str, NDArray], None] | None = None,
+        watch_variables: bool = False,
+    ) -> list[NDArray]:
+        """Storage types are a matter of arrays, so graphs with sparse ones do not run on bare tensors."""
+        values = {(node, 0): array for node, array in zip(self._variables, arrays, strict=True)}
+        sizes = self._open_sizes([array.shape for array in arrays])
+        with ctx:
+            for node in self._nodes:
+                if node.op:
+                    attributes = call_attributes(node) | ({"shape": sizes[node]} if node in sizes else {})
+                    results = invoke(node.op, [values[entry] for entry in node.inputs], attributes)
+                    values.update(
+                        zip(node.results(), results if type(results) is list else [results], strict=True)
+                    )
+                if watch and (node.op or watch_variables):
+                    for entry in node.results():
+                        watch(entry_name(entry), values[entry])
+        return [values[entry] if entry[0].op else values[entry].copy() for entry in self._heads]
+
+    def _run(self, arrays: Sequence[NDArray], ctx: Context | None = None) -> list[NDArray]:
+        if len(arrays) != len(self._variables):
+            raise MXNetError(
+                f"expected the inputs {[node.name for node in self._variables]}, got {len(arrays)}"
+            )
+        ctx = ctx or (arrays[0]._ctx if arrays else current_context())
+        if self._makes_sparse or [array for array in arrays if array.stype != "default"]:
+            return self._run_each_node(arrays, ctx)
+        return self._run_dense(arrays, ctx)
+
+    def __call__(self, *args: NDArray, out: Any = None, default_ctx: Context | None = None) -> Any:
+        outputs = self._run(args, None if args else default_ctx)
+        if out is None:
+            return outputs[0] if len(outputs) == 1 else outputs
+        for target, output in zip([out] if isinstance(out, NDArray) else out, outputs, strict=True):
+            target._check_writable()
+            target._assign(output)
+        return out

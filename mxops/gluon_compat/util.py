@@ -1,0 +1,115 @@
+"""The switch for numpy's rules on shapes, and small helpers."""
+
+import contextlib
+import functools
+import inspect
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, NoReturn
+
+from mxops.gluon_compat._modes import modes
+from mxops.gluon_compat.context import gpu_memory_info, num_gpus
+
+__all__ = [
+    "get_gpu_count",
+    "get_gpu_memory",
+    "getenv",
+    "is_np_array",
+    "is_np_shape",
+    "makedirs",
+    "np_array",
+    "np_shape",
+    "reset_np",
+    "set_module",
+    "set_np",
+    "set_np_shape",
+    "setenv",
+    "use_np",
+    "use_np_array",
+    "use_np_shape",
+]
+
+get_gpu_count, get_gpu_memory, getenv = num_gpus, gpu_memory_info, os.getenv
+
+
+def setenv(name: str, value: str | None) -> None:
+    if value is None:
+        os.environ.pop(name, None)
+    else:
+        os.environ[name] = value
+
+
+def makedirs(d: str) -> None:
+    os.makedirs(d, exist_ok=True)
+
+
+def set_module(module: str | None) -> Callable[[Any], Any]:
+    def move(thing: Any) -> Any:
+        thing.__module__ = module or thing.__module__
+        return thing
+
+    return move
+
+
+def is_np_shape() -> bool:
+    """Whether ranks and sizes of 0 are real. Otherwise they stand for "unknown"."""
+    return modes.numpy_shapes
+
+
+def set_np_shape(active: bool) -> bool:
+    """Returns the previous setting."""
+    previous, modes.numpy_shapes = modes.numpy_shapes, bool(active)
+    return previous
+
+
+@contextlib.contextmanager
+def np_shape(active: bool = True) -> Iterator[None]:
+    previous = set_np_shape(active)
+    try:
+        yield
+    finally:
+        set_np_shape(previous)
+
+
+def use_np_shape(func: Any) -> Any:
+    """Runs a function, or each method of a class, inside `np_shape()`."""
+    if inspect.isclass(func):
+        for name, method in inspect.getmembers(func, inspect.isfunction):
+            if not isinstance(inspect.getattr_static(func, name), staticmethod):
+                setattr(func, name, use_np_shape(method))
+        return func
+    if not callable(func):
+        raise TypeError(f"expected a function or a class, got {type(func).__name__}")
+    return functools.wraps(func)(np_shape()(func))
+
+
+def _no_numpy_interface(name: str) -> NoReturn:
+    raise NotImplementedError(
+        f"mxnet.{name}: mxops.gluon_compat does not have MXNet's numpy interface (mx.np and mx.npx), only mx.nd"
+    )
+
+
+def is_np_array() -> bool:
+    return False
+
+
+def np_array(active: bool = True) -> contextlib.nullcontext[None]:
+    return _no_numpy_interface("np_array") if active else contextlib.nullcontext()
+
+
+def set_np(shape: bool = True, array: bool = True) -> None:
+    if array:
+        _no_numpy_interface("util.set_np")
+    set_np_shape(shape)
+
+
+def reset_np() -> None:
+    set_np_shape(False)
+
+
+def use_np(func: Any) -> NoReturn:
+    _no_numpy_interface("use_np")
+
+
+def use_np_array(func: Any) -> NoReturn:
+    _no_numpy_interface("use_np_array")
