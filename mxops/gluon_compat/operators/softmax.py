@@ -1,17 +1,44 @@
 """Softmax and its kin."""
 
+import math
 from collections.abc import Callable
+from typing import Literal
 
 import torch
 from torch import Tensor
 
 import mxops
-from mxops.gluon_compat.operators._checks import floating, wrap_axis
+from mxops.gluon_compat.operators._checks import (
+    at_least_1d,
+    floating,
+    has_rank,
+    has_shape,
+    same_dtype,
+    wrap_axis,
+)
 from mxops.gluon_compat.operators._table import operator
 
 
 def softmax_along(data: Tensor, axis: int) -> Tensor:
     return mxops.fast_softmax(data, axis) if data.is_cpu else data.softmax(axis)
+
+
+def _softmax(data: Tensor, axis: int, temperature: float, length: Tensor | None) -> Tensor:
+    if data.is_cpu:
+        return mxops.fast_softmax(data, axis, temperature, length)
+    if temperature != 1:
+        data = data / temperature
+    if length is None:
+        return data.softmax(axis)
+    positions = torch.arange(data.shape[axis], device=data.device).reshape(-1, *[1] * (data.dim() - 1 - axis))
+    beyond = positions >= length.unsqueeze(axis)
+    return data.masked_fill(beyond, -torch.inf).softmax(axis).masked_fill(beyond, 0)
+
+
+def _log_softmax(data: Tensor, axis: int, temperature: float, length: None) -> Tensor:
+    if data.is_cpu:
+        return mxops.fast_log_softmax(data, axis, temperature)
+    return (data if temperature == 1 else data / temperature).log_softmax(axis)
 
 
 def _normalise(
@@ -45,4 +72,59 @@ def softmax(
     use_length: bool | None = False,
 ) -> Tensor:
     """With `use_length`, positions at or past each row's `length` give 0."""
-    return _normalise(mxops.fast_softmax, data, length, axis, temperature, dtype)
+    return _normalise(_softmax, data, length, axis, temperature, dtype)
+
+
+def _without_length(use_length: bool | None) -> None:
+    if use_length:
+        raise ValueError("only softmax takes lengths, so use_length must be False")
+
+
+@operator("log_softmax")
+def log_softmax(
+    data: Tensor,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: torch.dtype | None = None,
+    use_length: bool | None = False,
+) -> Tensor:
+    _without_length(use_length)
+    return _normalise(_log_softmax, data, None, axis, temperature, dtype)
+
+
+@operator("softmin")
+def softmin(
+    data: Tensor,
+    *,
+    axis: int = -1,
+    temperature: float | None = None,
+    dtype: torch.dtype | None = None,
+    use_length: bool | None = False,
+) -> Tensor:
+    """The softmax of `-data`."""
+    _without_length(use_length)
+    return _normalise(_softmax, -data, None, axis, temperature, dtype)
+
+
+@operator("SoftmaxActivation")
+def softmax_activation(data: Tensor, *, mode: Literal["channel", "instance"] = "instance") -> Tensor:
+    """The softmax over all of each sample, or along axis 1."""
+    floating(data)
+    if mode == "instance":
+        return softmax_along(data.reshape(data.shape[0], -1), 1).reshape(data.shape)
+    if data.dim() < 3:
+        raise ValueError(f"expected at least 3 axes in channel mode, got the shape {tuple(data.shape)}")
+    return softmax_along(data, 1)
+
+
+@operator("softmax_cross_entropy", shapes=lambda attributes, shape: {"label": shape[:1]})
+def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
+    """The sum over the rows of `-log(softmax(data)[label])`. No row counts for more than `-log(1e-8)`."""
+    floating(data)
+    same_dtype(data, label)
+    has_rank("data", data, 2)
+    has_shape("label", label, (data.shape[0],))
+    losses = -_log_softmax(data, 1, 1.0, None).gather(1, label.long().unsqueeze(1))
+    excess = (losses.detach() + math.log(1e-8)).relu()  # the cap leaves the gradient alone
+    return at_least_1d((losses - excess).sum())

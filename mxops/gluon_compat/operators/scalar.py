@@ -1,0 +1,50 @@
+"""Functions of an array and a number."""
+
+import torch
+from torch import Tensor
+
+from mxops.gluon_compat.operators import _numbers
+from mxops.gluon_compat.operators._numbers import Kernel
+from mxops.gluon_compat.operators._table import operator
+
+
+def _as_integer(scalar: float, dtype: torch.dtype) -> int:
+    """Drops the fraction and wraps round, as a cast does."""
+    limits = torch.iinfo(dtype)
+    return (int(scalar) - limits.min) % (1 << limits.bits) + limits.min
+
+
+def _enter(name: str, alias: str, kernel: Kernel, for_integers: Kernel | None = None) -> None:
+    integer_kernel = for_integers or kernel
+
+    @operator(name, alias)
+    def function(data: Tensor, *, scalar: int | float = 1, is_int: bool = True) -> Tensor:
+        """The number takes the array's dtype. Without `is_int`, an array of integers becomes float64."""
+        if data.is_floating_point():
+            return kernel(data, float(scalar))
+        if not is_int:
+            return kernel(data.double(), float(scalar))
+        if data.dtype is torch.bool:
+            data = data.long()
+        return integer_kernel(data, _as_integer(scalar, data.dtype))
+
+
+def _reflected(kernel: Kernel) -> Kernel:
+    return lambda data, scalar: kernel(scalar, data)
+
+
+_enter("_plus_scalar", "_PlusScalar", torch.add)
+_enter("_minus_scalar", "_MinusScalar", torch.sub)
+_enter("_rminus_scalar", "_RMinusScalar", torch.rsub)
+_enter("_mul_scalar", "_MulScalar", torch.mul)
+_enter("_div_scalar", "_DivScalar", torch.div, _numbers.divide_integers)
+_enter("_rdiv_scalar", "_RDivScalar", _reflected(torch.div), _reflected(_numbers.divide_integers))
+_enter("_mod_scalar", "_ModScalar", _numbers.modulo)
+_enter("_rmod_scalar", "_RModScalar", _reflected(_numbers.modulo))
+_enter("_power_scalar", "_PowerScalar", torch.pow, _numbers.power_of_integers)
+_enter("_rpower_scalar", "_RPowerScalar", _reflected(torch.pow), _reflected(_numbers.power_of_integers))
+_enter("_hypot_scalar", "_HypotScalar", _numbers.hypot)
+_enter("_maximum_scalar", "_MaximumScalar", _numbers.maximum)
+_enter("_minimum_scalar", "_MinimumScalar", _numbers.minimum)
+for _name, _test in _numbers.TESTS.items():
+    _enter(f"_{_name}_scalar", f"_{_name.title().replace('_', '')}Scalar", _test)
