@@ -173,6 +173,22 @@ class NDArray(Export, InPlaceArithmetic, Reshaping):
         """A view that is in no graph."""
         return wrap(self._tensor, self._ctx)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (None,), self.__getstate__()
+
+    def __getstate__(self) -> dict[str, Any]:
+        from mxops.gluon_compat.ndarray._files import to_bytes  # it builds on this module
+
+        return {"handle": to_bytes(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        from mxops.gluon_compat.ndarray._files import from_bytes
+
+        loaded = from_bytes(state["handle"])
+        if loaded.stype != self.stype:
+            raise MXNetError(f"cannot unpickle a {loaded.stype} array as a {type(self).__name__}")
+        self._tensor, self._ctx, self._origin = loaded._tensor, loaded._ctx, None
+
     @property
     def grad(self) -> "NDArray | None":
         return self._origin.grad if type(self._origin) is Variable else None
@@ -338,6 +354,7 @@ def make_function(name: str, op: Operator) -> Callable[..., Any]:
     return function
 
 
+NDArray.__module__ = "mxops.gluon_compat.ndarray.ndarray"  # the name in pickles
 NDArray._kind = NDArray
 NDArray._apply = staticmethod(invoke)  # type: ignore[method-assign]
 for _name in vars(Reshaping).keys() & METHODS:  # so that add_methods leaves them

@@ -88,6 +88,7 @@ def arange(
     dtype: Any = np.float32,
 ) -> NDArray:
     """From `start` up to but without `stop`, with each value `repeat` times. `infer_range` is for symbols."""
+    dtype = np.float64 if dtype is None else dtype
     return _make("_arange", start=start, stop=stop, step=step, repeat=repeat, ctx=ctx, dtype=dtype)
 
 
@@ -99,6 +100,7 @@ def linspace(
     ctx: Context | None = None,
     dtype: Any = np.float32,
 ) -> NDArray:
+    dtype = np.float64 if dtype is None else dtype
     return _make("_linspace", start=start, stop=stop, num=num, endpoint=endpoint, ctx=ctx, dtype=dtype)
 
 
@@ -157,7 +159,7 @@ def from_dlpack(dlpack: Any) -> NDArray:
     try:
         tensor = torch.from_dlpack(dlpack)
     except RuntimeError:
-        raise ValueError("from_dlpack: expected a DLPack capsule that has not been used yet") from None
+        raise AssertionError("from_dlpack: expected a DLPack capsule that has not been used yet") from None
     if not tensor.is_contiguous():
         raise MXNetError(f"from_dlpack: expected contiguous memory, got the strides {tensor.stride()}")
     torch_dtype(tensor.dtype)

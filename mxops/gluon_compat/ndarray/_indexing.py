@@ -115,7 +115,7 @@ def select(tensor: Tensor, key: Any) -> Selection:
         elif item.dtype is torch.bool:
             if item.shape != shape[axis : axis + item.dim()]:
                 raise IndexError(
-                    f"a mask of shape {tuple(item.shape)} does not fit the shape {tuple(shape)} at axis {axis}"
+                    f"a mask of shape {tuple(item.shape)} does not fit {tuple(shape)} at axis {axis}"
                 )
             basic += [ALL] * item.dim()
             gather += item.nonzero(as_tuple=True)

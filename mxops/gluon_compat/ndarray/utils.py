@@ -6,8 +6,9 @@ from typing import Any
 from mxops.gluon_compat.context import Context
 from mxops.gluon_compat.ndarray import _creation
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.ndarray._files import load, load_frombuffer, save
 
-__all__ = ["array", "empty", "zeros"]
+__all__ = ["array", "empty", "load", "load_frombuffer", "save", "zeros"]
 
 
 def zeros(

@@ -110,8 +110,8 @@ def linspace(
     ctx: Context | None = None,
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
-    if num < 0 or (num == 0 and not modes.numpy_shapes):
-        raise MXNetError(f"expected a positive num, got {num}")
+    if num < 0:
+        raise MXNetError(f"expected a num that is not negative, got {num}")
     steps = num - endpoint
     step = (stop - start) / steps if steps > 0 else 0.0
     return (torch.arange(num, dtype=torch.float64, device=_device(ctx)) * step + start).to(dtype)
@@ -121,7 +121,7 @@ def linspace(
 def eye(
     *, N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    result = zeros(shape=(N, M if M > 0 else N), ctx=ctx, dtype=dtype)
+    result = torch.zeros((N, M if M > 0 else N), dtype=dtype, device=_device(ctx))
     result.diagonal(k).fill_(1)
     return result
 

@@ -93,10 +93,7 @@ def _region(data: Tensor, begin: Bounds, end: Bounds, step: Bounds) -> tuple[tup
 @operator("slice", "crop", "_sparse_slice")
 def slice(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     key, backwards = _region(data, begin, end, step)
-    result = data[key]
-    if 0 in result.shape and not modes.numpy_shapes:
-        raise MXNetError(f"the part of the shape {tuple(data.shape)} from {begin} to {end} is empty")
-    return result.flip(backwards) if backwards else result
+    return data[key].flip(backwards) if backwards else data[key]
 
 
 @operator("_slice_assign", "_crop_assign")
