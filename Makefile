@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run test build lint format clean
+.PHONY: run test record build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
@@ -21,6 +21,15 @@ build: .venv/built
 .venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py $(filter csrc/%,$(CXX_FILES))
 	@echo "Compiling mxops, which takes a minute or two the first time."
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
+	touch $@
+
+# Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.
+record: .venv/mxnet/installed
+	.venv/mxnet/bin/python tests/gluon_compat/record.py $(FAMILIES)
+
+.venv/mxnet/installed:
+	$(PYTHON) -m venv .venv/mxnet
+	.venv/mxnet/bin/python -m pip install -q mxnet==1.9.1 numpy==1.23.5 "scipy<1.12"
 	touch $@
 
 lint: .venv/tools

@@ -85,7 +85,7 @@ def use_np_shape(func: Any) -> Any:
 
 def _no_numpy_interface(name: str) -> NoReturn:
     raise NotImplementedError(
-        f"mxnet.{name}: mxops.gluon_compat does not have MXNet's numpy interface (mx.np and mx.npx), only mx.nd"
+        f"mxnet.{name}: mxops.gluon_compat has mx.nd, but not MXNet's numpy interface (mx.np and mx.npx)"
     )
 
 

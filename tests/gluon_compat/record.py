@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 
+import public_names
 from differential import FAMILIES, answer, load_cases, raises, recording_path
 
 
@@ -45,14 +46,26 @@ def record(family):
     for name, recorded in answers.items():
         if raises(recorded):
             print(f"  {recorded['raises']}: {name}")
+    save(family, answers)
+    return not crashed
+
+
+def save(family, answers):
     text = json.dumps(answers, separators=(",", ":"))
     recording_path(family).write_bytes(gzip.compress(text.encode(), mtime=0))
     print(f"{family}: {len(answers)} answers, {recording_path(family).stat().st_size // 1024} KB")
-    return not crashed
+
+
+def record_public_names():
+    import mxnet as mx
+
+    save("public_names", public_names.record(mx))
+    return True
 
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--child"]:
         answer_from(sys.argv[2], int(sys.argv[3]), sys.argv[4])
-    results = [record(family) for family in sys.argv[1:] or FAMILIES]
+    chosen = sys.argv[1:] or [*FAMILIES, "public_names"]
+    results = [record_public_names() if family == "public_names" else record(family) for family in chosen]
     sys.exit(not all(results))

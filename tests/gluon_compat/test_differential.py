@@ -10,9 +10,21 @@ import pytest
 
 import mxops.gluon_compat as mx
 
-from differential import FAMILIES, answer, compare, load_cases, load_recording, raises
+from differential import (
+    FAMILIES,
+    Random,
+    answer,
+    compare,
+    find,
+    head_gradients,
+    load_cases,
+    load_recording,
+    raises,
+    summary,
+)
 
 CHOSEN = os.environ.get("MXOPS_FAMILIES", ",".join(FAMILIES)).split(",")
+SHAPED_BY_VALUES = {"contrib.boolean_mask", "_contrib_boolean_mask"}
 recording = functools.cache(load_recording)
 
 
@@ -21,3 +33,52 @@ def test_case_matches_mxnet(family, name):
     assert name in recording(family), "this case has no recorded answer: run `make record`"
     case, want = load_cases(family)[name], recording(family)[name]
     compare(answer(mx, name, case, explain=not raises(want)), want, case.looseness)
+
+
+def as_symbol(name, inputs, attributes, **_):
+    """None for the functions that only `nd` has."""
+    try:
+        function = find(mx, name, "sym")
+    except AttributeError:
+        return None
+    symbol = function(*(mx.sym.var(f"in{at}") for at in range(len(inputs))), **attributes)
+    return mx.sym.load_json(symbol.tojson())
+
+
+@pytest.mark.parametrize("family", CHOSEN)
+def test_operators_give_the_same_through_symbols_and_json(family):
+    failures = []
+    for name, case in load_cases(family).items():
+        want = recording(family).get(name)
+        if case.operator_call and want and not raises(want):
+            try:
+                check_through_symbol(name, case, want)
+            except Exception as error:
+                failures.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.300}")
+    assert not failures, "\n".join(failures)
+
+
+def check_through_symbol(name, case, want):
+    call, random = case.operator_call, Random(name)
+    if (symbol := as_symbol(**call)) is None:
+        return
+    arrays = {f"in{at}": item.make(mx, random) for at, item in enumerate(call["inputs"])}
+    variables = [
+        key
+        for key, item in zip(arrays, call["inputs"])
+        if call["grad"] and item.differentiable and item.dtype.startswith("float")
+    ]
+    grads = {
+        key: mx.nd.zeros(arrays[key].shape, dtype=arrays[key].dtype, stype=arrays[key].stype)
+        for key in variables
+    }
+    executor = symbol.bind(mx.cpu(), arrays, grads, aux_states=arrays)
+    inferred = [(list(output.shape), output.dtype) for output in executor.outputs]
+    outputs = executor.forward(call["train"])
+    results = want["result"] if isinstance(want["result"], list) else [want["result"]]
+    compare(summary(mx, outputs), results, case.looseness)
+    if call["name"] not in SHAPED_BY_VALUES:
+        assert inferred == [(list(output.shape), output.dtype) for output in outputs]
+    if variables:
+        executor.backward(head_gradients(mx, random, outputs))
+        compare(summary(mx, list(grads.values())), want["gradients"], case.looseness, "gradients")

@@ -43,6 +43,14 @@ def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype |
     chosen = None if chosen is None else torch_dtype(chosen)
     if name == "topk":
         return {"both": [common, chosen], "indices": [chosen]}.get(str(node.setting("ret_typ")), [common])
+    if (
+        name.endswith("_scalar")
+        and len(node.op.inputs) == 1
+        and common
+        and not common.is_floating_point
+        and "slice" not in name
+    ):
+        return [node.op.function(torch.ones(0, dtype=common), **node.attributes).dtype]  # these may widen
     if name.endswith("Embedding"):
         return [common or chosen]
     return [_FIXED_RESULTS.get(name) or chosen or (common if node.inputs else torch.float32)] * count

@@ -116,7 +116,8 @@ class _Reader:
             raise MXNetError(f"{op.name} cannot have {len(subgraphs)} subgraphs")
         node = Node(op, name, text, inputs, subgraphs)
         if self.version < 900:  # states were not written as inputs then
-            missing = op.input_names(node.attributes)[len(inputs) :]
+            states = op.auxiliary_names(node.attributes)
+            missing = [state for state in op.input_names(node.attributes)[len(inputs) :] if state in states]
             node.inputs += [(Node(None, f"{name}_{state}", {}), 0) for state in missing]
         op.arrange(node.inputs, node.attributes)
         named = dict(node.named_inputs())

@@ -27,10 +27,10 @@ _GUESSES = 6  # for one unknown size, so that a size that nothing fixes does not
 _REAL_RUN_LIMIT = 1 << 24
 
 _SAME_SHAPE = """
-    Activation BlockGrad Cast Dropout _copy _div_scalar _equal _grad_add _greater _greater_equal _hypot _lesser
-    _lesser_equal _maximum _maximum_scalar _minimum _minimum_scalar _minus_scalar _mod _mul_scalar _not_equal
-    _plus_scalar _power _power_scalar _rdiv_scalar _rminus_scalar abs add_n amp_cast cast_storage clip
-    elemwise_add elemwise_div elemwise_mul elemwise_sub exp log log_softmax make_loss negative ones_like relu
+    Activation BlockGrad Cast Dropout _copy _div_scalar _equal _grad_add _greater _greater_equal _hypot
+    _lesser _lesser_equal _maximum _maximum_scalar _minimum _minimum_scalar _minus_scalar _mod _mul_scalar
+    _not_equal _plus_scalar _power _power_scalar _rdiv_scalar _rminus_scalar abs add_n amp_cast cast_storage
+    clip elemwise_add elemwise_div elemwise_mul elemwise_sub exp log log_softmax make_loss negative ones_like relu
     sigmoid sign sqrt square tanh zeros_like
 """
 
@@ -141,7 +141,9 @@ class _Solver:
                 return False
         shapes = tuple(known[entry] for entry in node.inputs)
         key = (op, tuple(node.text.items()), shapes, node if node.subgraphs else None)
-        if key not in self.memo:
+        if op in _same_shape_operators() and len(set(shapes)) == 1:
+            self.memo[key] = [shapes[0]]
+        elif key not in self.memo:
             self.memo[key] = _result_shapes(node, shapes)
         known.update(zip(node.results(), self.memo[key], strict=True))
         return True

@@ -49,6 +49,7 @@ _NAME_HINTS = {
         "mod",
         "rmod",
         "power",
+        "rpower",
         "maximum",
         "minimum",
         "hypot",

@@ -121,7 +121,7 @@ def while_loop(
     max_iterations: int | None = None,
     name: str = "while_loop",
 ) -> tuple[Any, Any]:
-    """Calls `func(*variables) -> (output, variables)` while `cond(*variables)` holds, and stacks the outputs."""
+    """Calls `func(*variables) -> (output, variables)` while `cond(*variables)` holds. Outputs are stacked."""
     inputs = _flat(loop_vars)
     if max_iterations is None or not inputs:
         raise ValueError(f"{name}: max_iterations and at least one loop variable are required")

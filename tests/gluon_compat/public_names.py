@@ -1,0 +1,110 @@
+"""MXNet's public names and signatures, and the page that gives the status of each here.
+
+Beside real MXNet, record.py calls `record`. Beside mxops, this writes the page:
+
+    python tests/gluon_compat/public_names.py
+"""
+
+import importlib
+import inspect
+from pathlib import Path
+
+from differential import load_recording
+
+PAGE = Path(__file__).parents[2] / "docs/mxnet-names.md"
+
+MODULES = """
+    attribute autograd callback context contrib.amp contrib.io contrib.onnx contrib.quantization contrib.text
+    engine executor gluon gluon.contrib.cnn gluon.contrib.data gluon.contrib.estimator gluon.contrib.nn
+    gluon.contrib.rnn gluon.data gluon.data.vision gluon.data.vision.transforms gluon.loss
+    gluon.model_zoo.vision gluon.nn gluon.rnn gluon.utils image initializer io kvstore library lr_scheduler
+    metric model module monitor name ndarray ndarray.contrib ndarray.image ndarray.linalg ndarray.random
+    ndarray.sparse operator optimizer optimizer.contrib profiler random recordio registry rnn rtc runtime
+    symbol symbol.contrib symbol.image symbol.linalg symbol.random symbol.sparse test_utils util visualization
+"""
+
+
+def parameters(thing):
+    """Names, and the defaults that are plain values."""
+    try:
+        found = inspect.signature(thing).parameters.values()
+    except (TypeError, ValueError):
+        return None
+    plain = (bool, int, float, str, tuple, type(None))
+    return [
+        [p.name, repr(p.default) if isinstance(p.default, plain) else "" if p.default is p.empty else "?"]
+        for p in found
+        if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
+    ]
+
+
+def _belongs(thing, module):
+    home = getattr(thing, "__module__", None) or ""
+    return callable(thing) and (
+        home.startswith(module.__name__) or (module.__name__ == "mxnet.random" and ".random" in home)
+    )
+
+
+def record(mx):
+    names = {}
+    for path in MODULES.split():
+        module = importlib.import_module(f"mxnet.{path}")
+        for name, thing in sorted(vars(module).items()):
+            if name.startswith("_") or not _belongs(thing, module):
+                continue
+            names[f"{path}:{name}"] = parameters(thing)
+            for member, value in sorted(vars(thing).items()) if inspect.isclass(thing) else ():
+                if not member.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)):
+                    names[f"{path}:{name}.{member}"] = parameters(value)
+    operators = {}
+    for name in mx.operator.get_all_registered_operators():
+        if "_backward" not in name and not name.startswith(("_np", "_sg_")):
+            arguments = mx.operator.get_operator_arguments(name)
+            operators[name] = [
+                [
+                    key,
+                    kind.partition("default=")[2].strip("'")
+                    if "NDArray" not in kind and "Symbol" not in kind
+                    else None,
+                ]
+                for key, kind in zip(arguments.names, arguments.types)
+            ]
+    return {"names": names, "operators": dict(sorted(operators.items()))}
+
+
+def look_up(key):
+    """What mxops has under "module:name", or None."""
+    path, name = key.split(":")
+    try:
+        thing = importlib.import_module(f"mxops.gluon_compat.{path}")
+    except ModuleNotFoundError:
+        return None
+    for part in name.split("."):
+        thing = getattr(thing, part, None)
+    return thing
+
+
+def page():
+    by_module = {}
+    for key in load_recording("public_names")["names"]:
+        path, name = key.split(":")
+        owner = name.partition(".")[0]
+        if owner == name or look_up(f"{path}:{owner}") is not None:
+            by_module.setdefault(path, {})[name] = look_up(key) is not None
+    rows = []
+    for path, names in by_module.items():
+        have = [name for name, found in names.items() if found and "." not in name]
+        lack = [name for name, found in names.items() if not found]
+        rows.append(f"| `{path}` | {' '.join(f'`{n}`' for n in have)} | {' '.join(f'`{n}`' for n in lack)} |")
+    return (
+        "# MXNet's names\n\n"
+        "The public functions and classes of MXNet 1.9.1, by module, and which of them `mxops.gluon_compat` has. A\n"
+        "class has all its methods, apart from those listed as missing. `np` and `npx` are missing as a whole.\n"
+        "[Moving from MXNet](mxnet.md) lists the deliberate differences.\n\n"
+        "`python tests/gluon_compat/public_names.py` generates this page.\n\n"
+        "| Module | Supported | Missing |\n|---|---|---|\n" + "\n".join(rows) + "\n"
+    )
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page())

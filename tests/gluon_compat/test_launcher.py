@@ -1,0 +1,92 @@
+"""The three ways in: the launcher, install(), and plain imports."""
+
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+import mxops.gluon_compat as mx
+
+
+def python(folder, *arguments, **files):
+    for name, source in files.items():
+        (folder / f"{name}.py").write_text(textwrap.dedent(source))
+    return subprocess.run(
+        [sys.executable, *arguments], cwd=folder, capture_output=True, text=True, timeout=240
+    )
+
+
+def test_script_gets_its_arguments_its_folder_and_its_exit_status(tmp_path):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/neighbour.py").write_text("from mxnet import nd\nvalue = nd.ones(3).sum().asscalar()")
+    (tmp_path / "code/train.py").write_text(
+        "import sys, neighbour\nprint(__name__, sys.argv, neighbour.value)\nsys.exit(7)"
+    )
+    run = python(tmp_path, "-m", "mxops.gluon_compat", "code/train.py", "-m", "--help")
+    assert (run.returncode, run.stdout) == (7, "__main__ ['code/train.py', '-m', '--help'] 3.0\n"), run.stderr
+
+
+def test_module_runs_and_so_do_the_programs_that_it_starts(tmp_path):
+    tool = """
+        import subprocess, sys, mxnet
+        print(__name__, sys.argv[1:], flush=True)
+        subprocess.run([sys.executable, "-c", "import mxnet.gluon.nn as nn; print(nn.Dense(2))"], check=True)
+    """
+    run = python(tmp_path, "-m", "mxops.gluon_compat", "-m", "tool", "x", tool=tool)
+    assert run.stdout == "__main__ ['x']\nDense(None -> 2, linear)\n", run.stderr
+
+
+@pytest.mark.parametrize(
+    "arguments,message", [([], "usage:"), (["absent.py"], "can't open file 'absent.py'")]
+)
+def test_launcher_explains_a_bad_command(tmp_path, arguments, message):
+    run = python(tmp_path, "-m", "mxops.gluon_compat", *arguments)
+    assert run.returncode == 1 and message in run.stderr and "Traceback" not in run.stderr
+
+
+def test_install_reaches_every_path_and_spawned_workers(tmp_path):
+    work = """
+        import mxnet.gluon.nn
+        def double(x):
+            return x * 2
+    """
+    main = """
+        if __name__ == "__main__":
+            import importlib, multiprocessing, pkgutil
+            import mxops.gluon_compat as compat
+            compat.install()
+            compat.install()
+            import mxnet, work
+            for module in pkgutil.walk_packages(compat.__path__, "mxnet."):
+                if "._" not in module.name:
+                    twin = importlib.import_module(module.name.replace("mxnet", compat.__name__, 1))
+                    assert importlib.import_module(module.name) is twin, module.name
+                    assert twin.__spec__.name == twin.__name__
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                print(pool.apply_async(work.double, [mxnet.nd.ones(2)]).get(120).asnumpy())
+    """
+    run = python(tmp_path, "main.py", main=main, work=work)
+    assert run.stdout == "[2. 2.]\n", run.stderr
+
+
+def test_a_real_mxnet_is_not_shadowed_and_not_silently_replaced(tmp_path):
+    main = """
+        from mxops.gluon_compat import autograd, gluon, install, nd
+        import mxnet
+        print(mxnet.real)
+        install()
+    """
+    run = python(tmp_path, "main.py", main=main, mxnet="real = True")
+    assert run.stdout == "True\n" and "mxnet is already imported" in run.stderr
+
+
+def test_missing_names_are_reported_by_their_mxnet_names():
+    with pytest.raises(AttributeError, match=r"mxnet\.ndarray\.contrib\.absent"):
+        _ = mx.nd.contrib.absent
+    with pytest.raises(AttributeError, match=r"mxnet\.rtc"):
+        _ = mx.rtc
+    with pytest.raises(NotImplementedError, match=r"mxnet\.np\.ones"):
+        mx.np.ones(3)
+    with pytest.raises(NotImplementedError, match=r"mxnet\.npx\.set_np"):
+        mx.npx.set_np()
