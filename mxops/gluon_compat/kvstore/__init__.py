@@ -1,0 +1,7 @@
+"""Stores that sum gradients over contexts and workers."""
+
+from mxops.gluon_compat.kvstore import base, kvstore
+from mxops.gluon_compat.kvstore.base import KVStoreBase, create
+from mxops.gluon_compat.kvstore.kvstore import KVStore
+
+__all__ = ["KVStore", "KVStoreBase", "base", "create", "kvstore"]

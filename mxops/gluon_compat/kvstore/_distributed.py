@@ -1,0 +1,156 @@
+"""The store that sums over the processes of torch.distributed.
+
+There are no servers. Every worker holds all the values and makes the same update, so all of them must call
+`init` and `push` with the same keys in the same order.
+"""
+
+import atexit
+import contextlib
+import hashlib
+import os
+from collections.abc import Iterator, Sequence
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from mxops.ddp._exchange import Round, ThresholdExchange, all_gather
+from mxops.ddp._layout import Entry
+from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
+from mxops.gluon_compat.kvstore.kvstore import ByKey, Key, KVStore
+from mxops.gluon_compat.ndarray._array import NDArray, wrap
+
+_TORCHRUN_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+def _leave() -> None:
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
+def _join(name: str) -> dist.ProcessGroup:
+    if not dist.is_initialized():
+        if missing := [variable for variable in _TORCHRUN_VARIABLES if variable not in os.environ]:
+            raise MXNetError(
+                f"the store '{name}' needs workers, and {', '.join(missing)} are not set. Start the program "
+                "with `torchrun --nproc-per-node=N -m mxops.gluon_compat SCRIPT`, or call "
+                "torch.distributed.init_process_group first."
+            )
+        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
+        atexit.register(_leave)
+    assert dist.group.WORLD is not None
+    return dist.group.WORLD
+
+
+@contextlib.contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except MXNetError:
+        raise
+    except RuntimeError as error:
+        raise MXNetError(f"the store lost touch with another worker, which may have died: {error}") from error
+
+
+class DistributedStore(KVStore):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._group = _join(name)
+        self._exchanges: dict[tuple, ThresholdExchange] = {}
+
+    @property
+    def rank(self) -> int:
+        return self._group.rank()
+
+    @property
+    def num_workers(self) -> int:
+        return self._group.size()
+
+    def _barrier(self) -> None:
+        with _talking():
+            dist.barrier(self._group)
+
+    def _gather(self, tensor: Tensor) -> Tensor:
+        gathered = tensor.new_empty(self.num_workers, *tensor.shape)
+        all_gather(gathered.view(-1), tensor.reshape(-1), self._group)
+        return gathered
+
+    def _agree(self, action: str, keys: Sequence[Key], arrays: Sequence[NDArray]) -> None:
+        """Collectives of different sizes would end the process, and of the same size would mix keys up."""
+        layout = [(key, a.shape, str(a.dtype), a.stype) for key, a in zip(keys, arrays, strict=True)]
+        digest = hashlib.sha256(repr((action, layout, self._threshold)).encode()).digest()
+        mine = torch.tensor(list(digest[:8]), dtype=torch.uint8, device=arrays[0].context._device)
+        if (self._gather(mine) != mine).any():
+            raise MXNetError(
+                f"worker {self.rank} came to {action} the keys {list(keys)}, but another worker differs in "
+                "the call, the keys, their shapes or dtypes, or the compression"
+            )
+
+    def _first_value(self, key: Key, array: NDArray) -> NDArray:
+        """Rank 0's."""
+        value = super()._first_value(key, array)
+        with _talking():
+            self._agree("init", [key], [value])
+            if value.stype == "default":
+                dist.broadcast(value._tensor, 0, self._group)
+            elif value.stype == "row_sparse":
+                data, rows = value._parts()
+                value._set_parts(self._sum_rows((data[:0], rows[:0]) if self.rank else (data, rows)))
+            else:
+                raise MXNetError(f"expected a dense or row_sparse value for {key!r}, got {value.stype}")
+        return value
+
+    def _sum_rows(self, parts: Rows) -> Rows:
+        counts = self._gather(parts[1].new_tensor([len(parts[1])])).view(-1).tolist()
+        if not max(counts):
+            return parts
+        data, rows = (
+            self._gather(torch.cat([part, part.new_zeros(max(counts) - len(part), *part.shape[1:])]))
+            for part in parts
+        )
+        return sum_rows([(data[rank, :n], rows[rank, :n]) for rank, n in enumerate(counts)], data.device)
+
+    def _totals(self, pushed: ByKey) -> list[NDArray]:
+        # Only what crosses between workers is compressed.
+        totals = {key: self._sum(key, arrays, None) for key, arrays in pushed.items()}
+        if not totals:
+            return []
+        buckets: dict[tuple, list[Key]] = {}
+        with _talking():
+            self._agree("push", list(totals), list(totals.values()))
+            for key, total in totals.items():
+                if total.stype == "default":
+                    buckets.setdefault((total.dtype, total.context._device), []).append(key)
+                else:
+                    totals[key] = from_rows(self._sum_rows(total._parts()), total, total.context)
+            for keys in buckets.values():
+                tensors = [totals[key]._tensor for key in keys]
+                buffer = torch.cat([tensor.view(-1) for tensor in tensors])
+                sizes = [tensor.numel() for tensor in tensors]
+                if self._threshold is None:
+                    dist.all_reduce(buffer, group=self._group)
+                else:
+                    self._sum_compressed(buffer, keys, sizes, self._threshold)
+                for key, tensor, piece in zip(keys, tensors, buffer.split(sizes), strict=True):
+                    totals[key] = wrap(piece.view(tensor.shape), totals[key].context)
+        return list(totals.values())
+
+    def _sum_compressed(self, buffer: Tensor, keys: list[Key], sizes: list[int], threshold: float) -> None:
+        if not buffer.is_floating_point():
+            raise MXNetError(f"the keys {keys} hold integers, which cannot be compressed")
+        layout = tuple(sizes), buffer.dtype, buffer.device, threshold
+        if layout not in self._exchanges:
+            entries = [Entry(position, size, exact=False) for position, size in enumerate(sizes)]
+            self._exchanges[layout] = ThresholdExchange(self._group, buffer, entries, threshold)
+        for key, size in zip(keys, sizes, strict=True):
+            held = self._residuals.get((key, 0))
+            held = buffer.new_zeros(size) if held is None else held
+            self._residuals[key, 0] = held.to(buffer.device, torch.float32)
+        # MXNet sums where DDP averages.
+        round = Round(buffer, [self._residuals[key, 0] for key in keys], loss_scale=1.0, divisor=1)
+        exchange = self._exchanges[layout]
+        arrival = exchange.start(round)
+        exchange.finish(round)
+        arrival.wait()
