@@ -13,6 +13,7 @@ from mxops.gluon_compat._graph.shapes import infer_shapes
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import Context
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.ndarray._array import wrap
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
 
 if TYPE_CHECKING:
@@ -86,8 +87,9 @@ class Executor:
         dtypes = infer_dtypes(heads, {node: torch_dtype(array.dtype) for node, array in bound.items()})
         if unknown := [entry_name(entry) for entry in heads if entry not in shapes]:
             raise MXNetError(f"bind: cannot infer the shapes of {unknown}")
+        device = self._ctx._device
         return [
-            ndarray.zeros(shapes[entry], self._ctx, NUMPY_TYPES[dtypes.get(entry, torch.float32)])
+            wrap(torch.zeros(shapes[entry], dtype=dtypes.get(entry), device=device), self._ctx)
             for entry in heads
         ]
 

@@ -98,8 +98,8 @@ def page():
         rows.append(f"| `{path}` | {' '.join(f'`{n}`' for n in have)} | {' '.join(f'`{n}`' for n in lack)} |")
     return (
         "# MXNet's names\n\n"
-        "The public functions and classes of MXNet 1.9.1, by module, and which of them `mxops.gluon_compat` has. A\n"
-        "class has all its methods, apart from those listed as missing. `np` and `npx` are missing as a whole.\n"
+        "The public functions and classes of MXNet 1.9.1, and which of them `mxops.gluon_compat` has.\n"
+        "A class has all its methods, apart from those listed as missing. `np` and `npx` are missing whole.\n"
         "[Moving from MXNet](mxnet.md) lists the deliberate differences.\n\n"
         "`python tests/gluon_compat/public_names.py` generates this page.\n\n"
         "| Module | Supported | Missing |\n|---|---|---|\n" + "\n".join(rows) + "\n"

@@ -30,8 +30,8 @@ _SAME_SHAPE = """
     Activation BlockGrad Cast Dropout _copy _div_scalar _equal _grad_add _greater _greater_equal _hypot
     _lesser _lesser_equal _maximum _maximum_scalar _minimum _minimum_scalar _minus_scalar _mod _mul_scalar
     _not_equal _plus_scalar _power _power_scalar _rdiv_scalar _rminus_scalar abs add_n amp_cast cast_storage
-    clip elemwise_add elemwise_div elemwise_mul elemwise_sub exp log log_softmax make_loss negative ones_like relu
-    sigmoid sign sqrt square tanh zeros_like
+    clip elemwise_add elemwise_div elemwise_mul elemwise_sub exp log log_softmax make_loss negative
+    ones_like relu sigmoid sign sqrt square tanh zeros_like
 """
 
 
