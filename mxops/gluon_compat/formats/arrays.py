@@ -1,7 +1,7 @@
 """The files of `nd.save`, and the single records in pickles. Every number is little-endian.
 
     file:    u64 0x112, u64 0, u64 count, the records, u64 count of names (or 0), each as u64 length and UTF-8
-    record:  u32 version, i32 storage type, [shape of the stored values], shape, i32 device type, i32 device id,
+    record:  u32 version, i32 storage type, [shape of the stored values], shape, i32 device type and id,
              i32 dtype, [i32 dtype and shape of each index array], the values, [the index arrays]
     shape:   i32 rank, i64 for each axis
 

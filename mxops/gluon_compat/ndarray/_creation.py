@@ -57,8 +57,7 @@ def empty(shape: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     sizes = OPERATORS["_zeros"].parse({"shape": shape})["shape"]
     if min(sizes, default=0) < 0:
         raise MXNetError(f"empty: expected sizes that are not negative, got {shape}")
-    # Programs read what they never wrote, and fresh pages from the system were zeros for them.
-    return wrap(torch.zeros(sizes, dtype=torch_dtype(dtype), device=ctx._device), ctx)
+    return wrap(torch.empty(sizes, dtype=torch_dtype(dtype), device=ctx._device), ctx)
 
 
 def zeros(shape: Any, ctx: Context | None = None, dtype: Any = None, **kwargs: Any) -> NDArray:

@@ -9,6 +9,7 @@ from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import cpu, gpu, num_gpus
 from mxops.gluon_compat.formats.arrays import Record, read_file, read_record, write_file, write_record
 from mxops.gluon_compat.formats.atomic import replacing
+from mxops.gluon_compat.ndarray import sparse
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 Path = str | os.PathLike[str]
@@ -28,8 +29,6 @@ def _array(record: Record) -> NDArray:
     parts = [part.to(ctx._device) for part in record.parts]
     if record.stype == "default":
         return wrap(parts[0], ctx)
-    from mxops.gluon_compat.ndarray import sparse  # it builds on this module
-
     return sparse._from_parts(record.stype, record.shape, parts, ctx)
 
 

@@ -23,7 +23,7 @@ def _item(item: Any, device: torch.device) -> Any:
     if isinstance(item, int | np.integer):
         return int(item)
     if isinstance(item, Expression):
-        tensor = item._tensor
+        tensor = item._tensor.data  # the array may change before backward
     elif (
         isinstance(item, list | tuple | range | np.ndarray)
         and (values := np.array(item, order="C")).dtype.kind in "biuf"

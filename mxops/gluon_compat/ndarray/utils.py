@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.ndarray import _creation
+from mxops.gluon_compat.ndarray import _creation, sparse
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray._files import load, load_frombuffer, save
 
@@ -16,8 +16,6 @@ def zeros(
 ) -> NDArray:
     if stype is None or stype == "default":
         return _creation.zeros(shape, ctx, dtype, **kwargs)
-    from mxops.gluon_compat.ndarray import sparse
-
     return sparse.zeros(stype, shape, ctx, dtype, **kwargs)
 
 
@@ -35,6 +33,4 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         scipy_sparse and scipy_sparse.issparse(source_array)
     ):
         return _creation.array(source_array, ctx, dtype)
-    from mxops.gluon_compat.ndarray import sparse
-
     return sparse.array(source_array, ctx, dtype)

@@ -21,11 +21,18 @@ from mxops.gluon_compat.operators._table import operator
 from mxops.gluon_compat.operators.creation import storable
 
 
+def _extremes(positions: Tensor) -> tuple[int, ...] | None:
+    """The lowest and the highest, if there are values to look at."""
+    if positions.is_meta or not positions.numel() or torch.compiler.is_compiling():
+        return None
+    return tuple(map(int, positions.aminmax()))
+
+
 def check_positions(positions: Tensor, size: int) -> bool:
     """Returns whether some may be negative. Those count from the end."""
-    if positions.is_meta or not positions.numel() or torch.compiler.is_compiling():
+    if (extremes := _extremes(positions)) is None:
         return True
-    lowest, highest = map(int, positions.aminmax())
+    lowest, highest = extremes
     if lowest < -size or highest >= size:
         position = highest if highest >= size else lowest
         raise OutOfRange(f"index {position} is out of range for an axis of size {size}")
@@ -36,9 +43,12 @@ def _positions(indices: Tensor, size: int, mode: str) -> Tensor:
     positions = indices.long()
     if mode == "clip":
         return positions.clamp(0, size - 1)
-    if mode == "raise":
-        check_positions(positions, size)
-    return positions.remainder(size)
+    if mode == "wrap":
+        return positions.remainder(size)
+    lowest, highest = _extremes(positions) or (0, -1)
+    if lowest < 0 or highest >= size:
+        raise MXNetError(f"expected indices in [0, {size - 1}], got {lowest if lowest < 0 else highest}")
+    return positions
 
 
 @operator("take")
@@ -68,7 +78,7 @@ def pick(
     axis = wrap_axis(axis, data.dim())
     shape = list(data.shape)
     size, shape[axis] = shape[axis], 1
-    if index.numel() != math.prod(shape):
+    if list(index.shape) not in (shape[:axis] + shape[axis + 1 :], shape):
         raise MXNetError(
             f"expected an index for each line along axis {axis} of {tuple(data.shape)}, "
             f"got the shape {tuple(index.shape)}"
@@ -83,8 +93,8 @@ def batch_take(a: Tensor, indices: Tensor) -> Tensor:
     if indices.dtype is not torch.int32:
         raise MXNetError("expected int32 indices")
     if a.dim() < 2:
-        has_rank("a", a, 2)
-    return pick(a, indices).reshape(indices.shape)
+        raise MXNetError(f"expected two or more axes, got the shape {tuple(a.shape)}")
+    return pick(a.flatten(0, -2), indices.flatten()).reshape(indices.shape)
 
 
 @operator("fill_element_0index")
@@ -106,8 +116,8 @@ def one_hot(
     dtype: torch.dtype = torch.float32,
 ) -> Tensor:
     """An index outside [0, depth) gives a row of `off_value`."""
-    if depth <= 0:
-        raise MXNetError(f"expected a positive depth, got {depth}")
+    if depth <= 0:  # torch refuses a negative one
+        return indices.new_empty((*indices.shape, depth), dtype=dtype)
     on, off = storable(on_value, dtype), storable(off_value, dtype)
     positions = indices.long().unsqueeze(-1)
     columns = positions.clamp(0, depth - 1)

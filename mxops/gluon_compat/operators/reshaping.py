@@ -152,20 +152,13 @@ def tile(data: Tensor, *, reps: Shape) -> Tensor:
 
 @operator("repeat")
 def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
-    if repeats < 0 or (repeats == 0 and not modes.numpy_shapes):
-        raise MXNetError(f"expected positive repeats, got {repeats}")
-    return data.repeat_interleave(repeats, axis)
+    return data.repeat_interleave(repeats, axis if repeats else None)
 
 
 @operator("diag")
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A matrix with a vector on its `k`th diagonal, or that diagonal of an array with more axes."""
-    if data.dim() == 1:
-        return data.diag(k)
-    result = data.diagonal(k, axis1, axis2)
-    if result.shape[-1] == 0 and not modes.numpy_shapes:
-        raise MXNetError(f"the shape {tuple(data.shape)} has no diagonal {k}")
-    return result
+    return data.diag(k) if data.dim() == 1 else data.diagonal(k, axis1, axis2)
 
 
 def _check_blocks(data: Tensor, block_size: int, sizes: Sequence[int], power: int) -> None:
@@ -211,10 +204,10 @@ def broadcast_axis(data: Tensor, *, axis: Shape = (), size: Shape = ()) -> Tenso
 def broadcast_like(
     lhs: Tensor, rhs: Tensor, *, lhs_axes: Shape | None = None, rhs_axes: Shape | None = None
 ) -> Tensor:
-    if lhs_axes is None and rhs_axes is None:
+    if lhs_axes is None or rhs_axes is None:
         has_rank("lhs", lhs, rhs.dim())
         return lhs.expand(rhs.shape)
-    if not lhs_axes or not rhs_axes or len(lhs_axes) != len(rhs_axes):
+    if not lhs_axes or len(lhs_axes) != len(rhs_axes):
         raise MXNetError(f"expected as many lhs_axes as rhs_axes, got {lhs_axes} and {rhs_axes}")
     sizes = list(lhs.shape)
     for own, other in zip(lhs_axes, rhs_axes, strict=True):

@@ -11,7 +11,7 @@ from torch.nn import functional
 from mxops.gluon_compat._modes import modes
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Bounds, Shape
-from mxops.gluon_compat.operators._checks import at_least_1d, has_rank, has_shape, same_dtype, wrap_axis
+from mxops.gluon_compat.operators._checks import has_rank, has_shape, same_dtype, wrap_axis
 from mxops.gluon_compat.operators._table import Attributes, operator
 from mxops.gluon_compat.operators.creation import storable
 
@@ -38,7 +38,7 @@ def _parts(data: Tensor, sizes: list[int], axis: int, squeeze_axis: bool) -> tup
         return data.split_with_sizes(sizes, axis)
     if any(size != 1 for size in sizes):
         raise MXNetError(f"squeeze_axis needs parts of size 1, got the sizes {sizes}")
-    return data.unbind(axis) if data.dim() > 1 else tuple(map(at_least_1d, data.unbind(axis)))
+    return data.unbind(axis)
 
 
 @operator("SliceChannel", "split", outputs=lambda attributes: attributes["num_outputs"])
@@ -64,7 +64,7 @@ def split_v2(
         sizes = [size // sections + (index < size % sections) for index in range(sections)]
         return _parts(data, sizes, axis, squeeze_axis)
     sizes = [end - begin for begin, end in itertools.pairwise((*indices, size))]
-    if not sizes or indices[0] < 0 or min(sizes) < (0 if modes.numpy_shapes else 1):
+    if not sizes or indices[0] < 0 or min(sizes) < 0:
         raise MXNetError(f"expected indices that rise within an axis of size {size}, got {indices}")
     return _parts(data.narrow(axis, indices[0], sum(sizes)), sizes, axis, squeeze_axis)
 
