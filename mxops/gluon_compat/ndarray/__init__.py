@@ -5,7 +5,7 @@ from mxops.gluon_compat.ndarray._cached_op import CachedOp
 from mxops.gluon_compat.ndarray._namespace import fill
 from mxops.gluon_compat.ndarray.ndarray import *  # noqa: F403
 from mxops.gluon_compat.ndarray.utils import *  # noqa: F403
-from mxops.gluon_compat.ndarray.utils import zeros  # type: ignore[assignment]  # noqa: F401
+from mxops.gluon_compat.ndarray.utils import zeros  # noqa: F401 (the one that takes stype)
 
 __all__ = ["CachedOp", "_internal", "contrib", "image", "linalg", "op", "random", "sparse"]
 __all__ += ndarray.__all__

@@ -18,12 +18,12 @@ from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import Context, _context_of, current_context
 from mxops.gluon_compat.ndarray._export import Export
 from mxops.gluon_compat.ndarray._in_place import InPlaceArithmetic
-from mxops.gluon_compat.ndarray._indexing import ALL, as_value, overwrite, select
+from mxops.gluon_compat.ndarray._indexing import ALL, as_value, overwrite, select, shares_memory
 from mxops.gluon_compat.ndarray._reshaping import Reshaping
 from mxops.gluon_compat.operators._checks import at_least_1d
 from mxops.gluon_compat.operators._table import INPUT_ERRORS, Attributes, Operator, failure
 
-_new, _shares_memory = object.__new__, torch._C._is_alias_of
+_new = object.__new__
 
 
 class NDArray(Export, InPlaceArithmetic, Reshaping):
@@ -286,7 +286,7 @@ def wrap_result(result: Tensor, inputs: Sequence[Tensor], ctx: Context, origin: 
         result = result.contiguous()
     else:
         for tensor in inputs:
-            if _shares_memory(result, tensor):
+            if shares_memory(result, tensor):
                 result = result.clone()
                 break
     if origin:

@@ -14,6 +14,7 @@ from mxops.gluon_compat.operators.indexing import check_positions
 from mxops.gluon_compat.operators.slicing import forwards
 
 ALL = slice(None)
+shares_memory = torch._C._is_alias_of  # type: ignore[attr-defined]
 
 
 def _item(item: Any, device: torch.device) -> Any:
@@ -75,7 +76,7 @@ class Selection:
             overwrite(part, value)
         elif type(value) is Tensor:
             try:
-                part[self.gather] = value.clone() if torch._C._is_alias_of(value, tensor) else value
+                part[self.gather] = value.clone() if shares_memory(value, tensor) else value
             except RuntimeError:
                 raise _misfit(value, part[self.gather]) from None
         else:
@@ -157,4 +158,4 @@ def overwrite(part: Tensor, value: Any) -> None:
             value = (value.reshape(value.shape[extra:]) if extra > 0 else value).expand_as(part)
     except RuntimeError:
         raise _misfit(value, part) from None
-    part.copy_(value.clone() if torch._C._is_alias_of(value, part) else value)
+    part.copy_(value.clone() if shares_memory(value, part) else value)
