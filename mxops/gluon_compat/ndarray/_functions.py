@@ -1,18 +1,21 @@
 """The functions of `nd` that are more than one operator: most take an array or a number on either side."""
 
+import functools
 import operator
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat.base import integer_types, numeric_types
+from mxops.gluon_compat.base import MXNetError, integer_types, numeric_types
 from mxops.gluon_compat.ndarray._array import NDArray, make_function
 from mxops.gluon_compat.operators._table import OPERATORS
 
 __all__ = [
     "add",
+    "all_finite",
     "divide",
+    "dot",
     "equal",
     "greater",
     "greater_equal",
@@ -25,6 +28,7 @@ __all__ = [
     "maximum",
     "minimum",
     "modulo",
+    "multi_all_finite",
     "multiply",
     "not_equal",
     "power",
@@ -98,3 +102,33 @@ def histogram(a: NDArray, bins: "int | NDArray" = 10, range: tuple[float, float]
 
     counts, edges = np.histogram(a.asnumpy(), bins)
     return array(counts), array(edges)
+
+
+_dot = make_function("dot", OPERATORS["dot"])
+
+
+@functools.wraps(_dot, assigned=("__name__", "__qualname__", "__doc__"))
+def dot(*args: Any, **kwargs: Any) -> Any:
+    result = _dot(*args, **kwargs)
+    stype = args[4] if len(args) > 4 else kwargs.get("forward_stype")
+    if stype is None or stype in (result.stype, "None") or result is kwargs.get("out"):
+        return result
+    return result.tostype(stype)
+
+
+def _accumulating(name: str) -> Callable[..., Any]:
+    """Adds `init_output=False`, with which a 0 that is already in `out` stays."""
+    check = make_function(name, OPERATORS[name])
+
+    @functools.wraps(check, assigned=("__name__", "__qualname__", "__doc__"))
+    def function(*args: Any, init_output: bool = True, out: Any = None, **kwargs: Any) -> Any:
+        if init_output:
+            return check(*args, out=out, **kwargs)
+        if out is None:
+            raise MXNetError(f"{name}: init_output=False needs the earlier result as out")
+        return out._binary("mul", check(*args, **kwargs), out=out)
+
+    return function
+
+
+all_finite, multi_all_finite = _accumulating("all_finite"), _accumulating("multi_all_finite")

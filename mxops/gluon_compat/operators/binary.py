@@ -21,7 +21,10 @@ def _elementwise(kernel: Kernel, for_integers: Kernel | None = None) -> _Binary:
         if lhs.dtype is not rhs.dtype or lhs.shape != rhs.shape:
             same_shape(lhs, rhs)
             same_dtype(lhs, rhs)
-        return kernel(lhs, rhs) if lhs.is_floating_point() else integer_kernel(lhs, rhs)
+        if lhs.is_floating_point():
+            return kernel(lhs, rhs)
+        not_boolean(lhs)
+        return integer_kernel(lhs, rhs)
 
     return function
 

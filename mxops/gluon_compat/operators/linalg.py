@@ -240,14 +240,13 @@ def makediag(A: Tensor, *, offset: int = 0) -> Tensor:
 
 def _triangle_positions(size: int, offset: int, lower: bool, device: torch.device) -> Tensor:
     """In the flattened matrix. The sign of an offset overrides `lower`."""
-    indices = torch.tril_indices if offset < 0 or (offset == 0 and lower) else torch.triu_indices
-    rows, columns = indices(size, size, offset, device=device)
-    return rows * size + columns
+    major, minor = torch.tril_indices(size, size, -abs(offset), device=device)
+    return major * size + minor if offset < 0 or (offset == 0 and lower) else minor * size + major
 
 
 @_linalg("extracttrian")
 def extracttrian(A: Tensor, *, offset: int = 0, lower: bool = True) -> Tensor:
-    """The entries of a triangle, row by row."""
+    """The entries of a lower triangle row by row, or of an upper one column by column."""
     _has_diagonal(A, offset)
     return A.flatten(-2).index_select(-1, _triangle_positions(A.shape[-1], offset, lower, A.device))
 

@@ -24,7 +24,7 @@ def dot(
     transpose_b: bool = False,
     forward_stype: _Storage = None,
 ) -> Tensor:
-    """Sums over the last axis of `lhs` and the first of `rhs`. Transposing takes the axis at the other end."""
+    """Sums over the last axis of `lhs` and the first of `rhs`. Transposing takes the other end."""
     same_dtype(lhs, rhs)
     floating(lhs)
     are_vectors = lhs.dim() == rhs.dim() == 1
@@ -55,7 +55,7 @@ def batch_dot(
     floating(lhs)
     if lhs.dim() < 3 or lhs.shape[:-2] != rhs.shape[:-2]:
         raise ValueError(
-            f"expected two equal batches of matrices, got the shapes {tuple(lhs.shape)} and {tuple(rhs.shape)}"
+            f"expected two equal batches of matrices, got {tuple(lhs.shape)} and {tuple(rhs.shape)}"
         )
     if transpose_a:
         lhs = lhs.mT

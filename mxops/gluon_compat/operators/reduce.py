@@ -12,7 +12,7 @@ from mxops.gluon_compat.operators._checks import at_least_1d, floating, wrap_axi
 from mxops.gluon_compat.operators._table import operator
 
 # From the data, at least one axis in rising order, and keepdims.
-_Reducer = Callable[[Tensor, Sequence[int], bool], Tensor]
+_Reducer = Callable[[Tensor, list[int], bool], Tensor]
 
 
 def reduced_axes(axis: Shape | None, rank: int, exclude: bool = False) -> list[int]:
@@ -25,7 +25,7 @@ def reduced_axes(axis: Shape | None, rank: int, exclude: bool = False) -> list[i
     return [item for item in range(rank) if item not in axes] if exclude else axes
 
 
-def _reduce(reducer: _Reducer, data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _reduce(reducer: _Reducer, data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     if axes:
         return at_least_1d(reducer(data, axes, keepdims))
     return at_least_1d(reducer(data.unsqueeze(0), [0], False))  # torch would take no axes for all
@@ -46,12 +46,12 @@ def _reduction(name: str, *aliases: str) -> Callable[[_Reducer], _Reducer]:
 
 
 @_reduction("sum", "sum_axis", "_sparse_sum")
-def _sum(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _sum(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     return data.sum(axes, keepdims, dtype=data.dtype)
 
 
 @_reduction("mean", "_sparse_mean")
-def _mean(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _mean(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     if data.is_floating_point():
         return data.mean(axes, keepdims)
     count = math.prod([data.shape[axis] for axis in axes])
@@ -59,24 +59,24 @@ def _mean(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
 
 
 @_reduction("prod")
-def _prod(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _prod(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     for axis in reversed(axes):
         data = data.prod(axis, keepdims, dtype=data.dtype)
     return data
 
 
 @_reduction("nansum")
-def _nansum(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _nansum(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     return data.nansum(axes, keepdims) if data.is_floating_point() else _sum(data, axes, keepdims)
 
 
 @_reduction("nanprod")
-def _nanprod(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _nanprod(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     return _prod(data.masked_fill(data.isnan(), 1), axes, keepdims)
 
 
 @_reduction("_square_sum")
-def _square_sum(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _square_sum(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     return _sum(data.square(), axes, keepdims)
 
 
@@ -84,7 +84,7 @@ class _Extreme(torch.autograd.Function):
     """Every element that equals the result gets the whole gradient, where torch would share it."""
 
     @staticmethod
-    def forward(ctx: Any, data: Tensor, kernel: _Reducer, axes: Sequence[int]) -> Tensor:
+    def forward(ctx: Any, data: Tensor, kernel: _Reducer, axes: list[int]) -> Tensor:
         result = kernel(data, axes, True)
         ctx.save_for_backward(data, result)
         return result
@@ -96,7 +96,7 @@ class _Extreme(torch.autograd.Function):
 
 
 def _extreme(kernel: Callable[..., Tensor]) -> _Reducer:
-    def reducer(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+    def reducer(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
         if not data.requires_grad:
             return kernel(data, axes, keepdims)
         result = _Extreme.apply(data, kernel, axes)
@@ -109,11 +109,11 @@ _reduction("max", "max_axis")(_extreme(torch.amax))
 _reduction("min", "min_axis")(_extreme(torch.amin))
 
 
-def _absolute_sum(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _absolute_sum(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     return data.abs().sum(axes, keepdims)
 
 
-def _length(data: Tensor, axes: Sequence[int], keepdims: bool) -> Tensor:
+def _length(data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     # In float32 the squares can overflow, and torch's running sum of many drifts.
     return torch.linalg.vector_norm(data.double(), 2, axes, keepdims)
 

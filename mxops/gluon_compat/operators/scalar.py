@@ -1,7 +1,10 @@
 """Functions of an array and a number."""
 
+import functools
+
 import torch
 from torch import Tensor
+from torch.compiler import is_dynamo_compiling
 
 from mxops.gluon_compat.operators import _numbers
 from mxops.gluon_compat.operators._numbers import Kernel
@@ -14,12 +17,30 @@ def _as_integer(scalar: float, dtype: torch.dtype) -> int:
     return (int(scalar) - limits.min) % (1 << limits.bits) + limits.min
 
 
-def _enter(name: str, alias: str, kernel: Kernel, for_integers: Kernel | None = None) -> None:
+@functools.lru_cache(maxsize=256)
+def _as_float32(scalar: float) -> Tensor:
+    """torch would convert the number on each call, which is slower than arithmetic on a small array."""
+    with torch.inference_mode(False):
+        return torch.tensor(scalar, dtype=torch.float32, device="cpu")
+
+
+def _enter(
+    name: str, alias: str, kernel: Kernel, for_integers: Kernel | None = None, *, cached: bool = False
+) -> None:
     integer_kernel = for_integers or kernel
 
     @operator(name, alias)
     def function(data: Tensor, *, scalar: int | float = 1, is_int: bool = True) -> Tensor:
         """The number takes the array's dtype. Without `is_int`, an array of integers becomes float64."""
+        # The cache cannot tell 0.0 from -0.0, and has no use for the tensors of a trace.
+        if (
+            cached
+            and scalar
+            and data.dtype is torch.float32
+            and type(data) is Tensor
+            and not is_dynamo_compiling()
+        ):
+            return kernel(data, _as_float32(float(scalar)))
         if data.is_floating_point():
             return kernel(data, float(scalar))
         if not is_int:
@@ -33,11 +54,11 @@ def _reflected(kernel: Kernel) -> Kernel:
     return lambda data, scalar: kernel(scalar, data)
 
 
-_enter("_plus_scalar", "_PlusScalar", torch.add)
-_enter("_minus_scalar", "_MinusScalar", torch.sub)
-_enter("_rminus_scalar", "_RMinusScalar", torch.rsub)
-_enter("_mul_scalar", "_MulScalar", torch.mul)
-_enter("_div_scalar", "_DivScalar", torch.div, _numbers.divide_integers)
+_enter("_plus_scalar", "_PlusScalar", torch.add, cached=True)
+_enter("_minus_scalar", "_MinusScalar", torch.sub, cached=True)
+_enter("_rminus_scalar", "_RMinusScalar", torch.rsub, cached=True)
+_enter("_mul_scalar", "_MulScalar", torch.mul, cached=True)
+_enter("_div_scalar", "_DivScalar", torch.div, _numbers.divide_integers, cached=True)
 _enter("_rdiv_scalar", "_RDivScalar", _reflected(torch.div), _reflected(_numbers.divide_integers))
 _enter("_mod_scalar", "_ModScalar", _numbers.modulo)
 _enter("_rmod_scalar", "_RModScalar", _reflected(_numbers.modulo))

@@ -56,7 +56,11 @@ def _normalise(
     if temperature is not None and temperature <= 0:
         wide, temperature = wide / temperature, None
     if length is not None:
-        length = length.long().reshape(data.shape[:axis] + data.shape[axis + 1 :])
+        rows = data.shape[:axis] + data.shape[axis + 1 :]
+        if length.is_floating_point():
+            raise ValueError("expected integers as length; convert it with astype('int32')")
+        has_shape("length", length, rows or (1,))
+        length = length.long().reshape(rows)
     result = kernel(wide, axis, temperature or 1.0, length)
     return result if dtype is None else result.to(dtype)
 
@@ -109,13 +113,12 @@ def softmin(
 
 @operator("SoftmaxActivation")
 def softmax_activation(data: Tensor, *, mode: Literal["channel", "instance"] = "instance") -> Tensor:
-    """The softmax over all of each sample, or along axis 1."""
+    """The softmax along the last axis, or in channel mode along axis 1."""
     floating(data)
-    if mode == "instance":
-        return softmax_along(data.reshape(data.shape[0], -1), 1).reshape(data.shape)
-    if data.dim() < 3:
-        raise ValueError(f"expected at least 3 axes in channel mode, got the shape {tuple(data.shape)}")
-    return softmax_along(data, 1)
+    axis, rank = (-1, 2) if mode == "instance" else (1, 3)
+    if data.dim() < rank:
+        raise ValueError(f"expected at least {rank} axes in {mode} mode, got the shape {tuple(data.shape)}")
+    return softmax_along(data, axis)
 
 
 @operator("softmax_cross_entropy", shapes=lambda attributes, shape: {"label": shape[:1]})
@@ -126,5 +129,7 @@ def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     has_rank("data", data, 2)
     has_shape("label", label, (data.shape[0],))
     losses = -_log_softmax(data, 1, 1.0, None).gather(1, label.long().unsqueeze(1))
-    excess = (losses.detach() + math.log(1e-8)).relu()  # the cap leaves the gradient alone
-    return at_least_1d((losses - excess).sum())
+    capped = losses.detach().clamp_max(-math.log(1e-8))
+    if losses.requires_grad:  # the cap leaves the gradient alone
+        capped = capped + (losses - losses.detach()).nan_to_num()
+    return at_least_1d(capped.sum())
