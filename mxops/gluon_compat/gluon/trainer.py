@@ -23,7 +23,7 @@ def _as_list(params: Any) -> list[Parameter]:
     for param in params:
         if not isinstance(param, Parameter):
             raise ValueError(f"expected a list or dict of Parameters, got a {type(param).__name__} in it")
-    return list(params)
+    return list(dict.fromkeys(params))  # one that is listed twice is still updated once
 
 
 def _copies(param: Parameter) -> list[NDArray]:
@@ -90,11 +90,23 @@ class Trainer:
         """Parameters call this when they get new values, which the store has to take over."""
         if self._kvstore is not None and "dist" in self._kvstore.type:
             raise RuntimeError("parameters cannot be replaced once a distributed store holds them")
+        if isinstance(self._kvstore, kv.KVStore):
+            self._withdraw_params()
+        self._entered: dict[int, list[NDArray]] = {}  # the copies that each value in the store came from
         self._kv_initialized = False
         self._kvstore = None
         self._distributed: bool | None = None
         self._update_on_kvstore: bool | None = None
         self._params_to_init = list(self._params)
+
+    def _withdraw_params(self) -> None:
+        """Only the store has all the rows of a row-sparse weight, so they are fetched before it lets go."""
+        for index, copies in self._entered.items():
+            param = self._params[index]
+            was_replaced = param._data is not copies and _copies(param)[0].dtype == copies[0].dtype
+            if param._stype != "default" and not was_replaced:
+                self._kvstore.pull(index, _copies(param), ignore_sparse=False)
+            self._kvstore._forget(index)
 
     def _open_store(self) -> Any:
         wanted = self._kvstore_params["kvstore"]
@@ -146,6 +158,7 @@ class Trainer:
                     store.broadcast(index, copies[0], copies)
                 else:
                     store.init(index, copies[0])
+                self._entered[index] = copies
         self._params_to_init = [param for param in waiting if param._deferred_init]
 
     def _prepare(self) -> None:

@@ -44,7 +44,7 @@ def _by_key(key: Any, value: Any) -> ByKey:
     grouped: dict[Key, list[NDArray]] = {}
     for one, array in _pairs(key, value):
         grouped.setdefault(one, []).append(array)
-    return dict(sorted(grouped.items()))
+    return grouped if any(isinstance(one, str) for one in grouped) else dict(sorted(grouped.items()))
 
 
 def _copy(source: NDArray, target: NDArray) -> None:
@@ -93,6 +93,9 @@ class KVStore(KVStoreBase):
                 raise MXNetError(f"a store's keys are all integers or all strings, so {one!r} does not fit")
             self._values[one] = self._first_value(one, array)
 
+    def _forget(self, key: Key) -> None:
+        del self._values[key]
+
     def _first_value(self, key: Key, array: NDArray) -> NDArray:
         if array.stype == "default":
             return wrap(array._tensor.clone(), array.context)
@@ -125,8 +128,8 @@ class KVStore(KVStoreBase):
         if type(self._updater) is Updater:
             self._updater._update(list(pushed), totals, stored, at_once=1)
         else:
-            for update in zip(pushed, totals, stored, strict=True):
-                self._updater(*update)
+            for key, total, value in zip(pushed, totals, stored, strict=True):
+                self._updater(key.encode() if isinstance(key, str) else key, total, value)
 
     def _totals(self, pushed: ByKey) -> list[NDArray]:
         return [self._sum(key, arrays, self._threshold) for key, arrays in pushed.items()]
@@ -227,8 +230,8 @@ class KVStore(KVStoreBase):
         """From now on, the sum of a push is a gradient with which `optimizer` updates the value."""
         self._set_updater(Updater(optimizer))
 
-    def _set_updater(self, updater: Callable[[Key, NDArray, NDArray], Any]) -> None:
-        """`updater(key, pushed, stored)` changes `stored` in place."""
+    def _set_updater(self, updater: Callable[[Any, NDArray, NDArray], Any]) -> None:
+        """`updater(key, pushed, stored)` changes `stored` in place. As in MXNet, string keys come as bytes."""
         self._updater = updater
 
     def _state_keeper(self) -> Updater:

@@ -3,6 +3,7 @@
 `lazy_update` matters only for row-sparse gradients: see ndarray/sparse/_updates.py.
 """
 
+import math
 from typing import Any
 
 import torch
@@ -25,6 +26,8 @@ def updated(
     """With `master`, a float32 copy of the weight, that copy takes the step and the result is its cast."""
     floating(weight)
     same_dtype(weight, grad)
+    if rule is rules.adamw and not 0 < abs(settings["rescale_grad"]) < math.inf:
+        return weight.detach()  # that is how a loss scaler reports an overflow
     if master is None:
         same_dtype(weight, *states)
         target = weight.detach().clone(memory_format=torch.contiguous_format)

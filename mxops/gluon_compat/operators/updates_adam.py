@@ -252,11 +252,11 @@ def mp_lamb_update_phase2(
     lower_bound: float = -1.0,
     upper_bound: float = -1.0,
 ) -> Tensor:
+    """As in MXNet, the step starts from `weight32` but is not written to it."""
     return updated(
         rules.lamb_step,
         weight32,
         g,
-        master=weight32,
         weight_norms=_first(r1),
         direction_norms=_first(r2),
         lr=lr,

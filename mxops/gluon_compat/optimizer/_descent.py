@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.operators import _update_rules as rules
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
 from mxops.gluon_compat.optimizer._ruled import (
@@ -23,6 +23,8 @@ def _norm(array: NDArray) -> torch.Tensor:
 
 
 class _Momentum(MasterAware):
+    _count_and_rate = MasterAware._count_and_rate_all
+
     def __init__(self, momentum: float = 0.0, lazy_update: bool = True, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.momentum, self.lazy_update = momentum, lazy_update
@@ -93,7 +95,7 @@ class LARS(_Momentum):
 
 
 @Optimizer.register
-class LBSGD(MasterAware):
+class LBSGD(RuledOptimizer):
     """SGD on the mean of `batch_scale` gradients, at a rate that warms up to `batch_scale` times its own.
 
     The `warmup_strategy` is 'linear', 'power2' or 'sqrt'; 'lars' sets each weight's rate from its norm.
@@ -123,6 +125,9 @@ class LBSGD(MasterAware):
     def create_state(self, index: Index, weight: NDArray) -> Any:
         return zeros_like(weight, weight.stype) if self.momentum else None
 
+    def _is_lazy(self, weight: NDArray, has_master: bool, wd: float) -> bool:
+        return True
+
     def _warmup_multiplier(self, count: int) -> float:
         length = self.warmup_epochs * self.updates_per_epoch
         if count >= length:
@@ -138,12 +143,12 @@ class LBSGD(MasterAware):
         self._update_count(index)
         gathered = self.cumgrads.setdefault(index, {"cum_grad": 0, "num_cums": self.init_updates})
         earlier = gathered["cum_grad"]
-        total = wrap(grad._tensor + (earlier._tensor if isinstance(earlier, NDArray) else 0), grad.context)
+        total = grad + earlier if isinstance(earlier, NDArray) else grad.copy()
         gathered.update(cum_grad=total, num_cums=gathered["num_cums"] + 1)
         if gathered["num_cums"] % self.batch_scale:
             return
         gathered["cum_grad"] = 0
-        total._tensor.div_(self.batch_scale)
+        total = total / self.batch_scale
         if self.warmup_strategy == "lars":
             weight_square, grad_square = _norm(weight).item() ** 2, _norm(total).item() ** 2
             lr *= min(max(math.sqrt(weight_square / (grad_square + wd * weight_square + 1e-18)), 0.01), 100)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._dtypes import torch_dtype
+from mxops.gluon_compat._row_updates import all_rows, update_rows
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 from mxops.gluon_compat.operators._update_rules import Rule, run
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
-from mxops.gluon_compat.optimizer._rows import all_rows, update_rows
 
 Step = tuple[Rule, dict[str, Any]]
 
@@ -52,6 +52,10 @@ def _arrays_in(state: Any) -> Sequence[NDArray]:
     return (state,) if isinstance(state, NDArray) else [array for array in state if array is not None]
 
 
+def _run_for_one(rule: Rule, settings: dict[str, Any], *tensors: Tensor) -> None:
+    run(rule, [[tensor] for tensor in tensors], settings)
+
+
 class RuledOptimizer(Optimizer):
     """A subclass gives `create_state` and `_step`."""
 
@@ -86,12 +90,21 @@ class RuledOptimizer(Optimizer):
             indices, weights, grads, states = [indices], [weights], [grads], [states]
         if not all(isinstance(array, NDArray) for array in (*weights, *grads)):
             raise AssertionError("expected the weight and the gradient to be NDArrays")
-        self._update_count(indices if self.aggregate_num else indices[0])
-        if self.aggregate_num or len(indices) > 1:
-            lrs, wds = self._get_lrs(indices), self._get_wds(indices)
-        else:
-            lrs, wds = [self._get_lr(indices[0])], [self._get_wd(indices[0])]
+        lrs, wds = self._count_and_rate(indices)
         self._apply(indices, weights, grads, states, lrs, wds, multi_precision)
+
+    def _count_and_rate(self, indices: Sequence[Index]) -> tuple[list[float], list[float]]:
+        """Counts an update, and gives the rates and decays, through the methods that MXNet would call."""
+        lrs, wds = [], []
+        for index in indices:
+            self._update_count(index)
+            lrs.append(self._get_lr(index))
+            wds.append(self._get_wd(index))
+        return lrs, wds
+
+    def _count_and_rate_all(self, indices: Sequence[Index]) -> tuple[list[float], list[float]]:
+        self._update_count(indices)
+        return self._get_lrs(indices), self._get_wds(indices)
 
     def _update_together(
         self,
@@ -107,8 +120,7 @@ class RuledOptimizer(Optimizer):
             counts = [self._index_update_count.get(index, self.begin_num_update) for index in indices]
             if counts[0] < max(counts):  # the schedule may advance between two of them
                 return False
-        self._update_count(indices)
-        lrs, wds = self._get_lrs(indices), self._get_wds(indices)
+        lrs, wds = self._count_and_rate_all(indices)
         self._apply(indices, weights, grads, states, lrs, wds, self.multi_precision)
         return True
 
@@ -135,17 +147,17 @@ class RuledOptimizer(Optimizer):
         groups: dict[tuple, list[list[Tensor]]] = {}
         copies = []
         for index, weight, grad, state, lr, wd in zip(indices, weights, grads, states, lrs, wds, strict=True):
+            if adapts:
+                lr = self._adapt(index, weight, grad, lr, wd)
             if has_master := multi_precision and self._wants_master(weight):
                 master, state = self._split_master(index, state)
                 copies.append((weight, master))
                 weight = master
-            if adapts:
-                lr = self._adapt(index, weight, grad, lr, wd)
             tensor = all_rows(weight)
             held = () if state is None else [all_rows(array) for array in _arrays_in(state)]
             if grad.stype == "row_sparse" and self._is_lazy(weight, has_master, wd):
-                rule, settings = self._step(float(lr), float(wd), counts[index])
-                update_rows(rule, [tensor, *held], grad, settings)
+                step = self._step(float(lr), float(wd), counts[index])
+                update_rows(functools.partial(_run_for_one, *step), tensor, grad, held)
             else:
                 key = lr, wd, counts[index], tensor.dtype, len(held)
                 groups.setdefault(key, []).append([tensor, grad._tensor, *held])

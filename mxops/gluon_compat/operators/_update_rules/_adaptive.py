@@ -1,6 +1,5 @@
 """Rules that scale each value's step by the history of its gradient."""
 
-import math
 from typing import Any
 
 import torch
@@ -66,12 +65,10 @@ adam = float32_settings(_adam)
 
 
 @float32_settings
-def adamw(*columns: Tensors, lr: float, wd: float, eta: float, rescale_grad: float, **settings: Any) -> None:
-    """A scale that is zero or not finite skips the step: that is how a loss scaler reports overflow."""
-    if rescale_grad and math.isfinite(rescale_grad):
-        if wd:
-            torch._foreach_mul_(columns[0], 1 - eta * wd)
-        _adam(*columns, lr=eta * lr, wd=0, rescale_grad=rescale_grad, **settings)
+def adamw(*columns: Tensors, lr: float, wd: float, eta: float, **settings: Any) -> None:
+    if wd:
+        torch._foreach_mul_(columns[0], 1 - eta * wd)
+    _adam(*columns, lr=eta * lr, wd=0, **settings)
 
 
 def adamax(

@@ -64,12 +64,15 @@ def nag(
     if moms is None:
         sgd(weights, grads, **settings)
         return
+    lr, wd = settings["lr"], settings["wd"]
     grads = prepare(grads, settings["rescale_grad"], settings["clip_gradient"])
-    decay(grads, weights, settings["wd"])
     torch._foreach_mul_(moms, momentum)
-    torch._foreach_add_(moms, grads, alpha=-settings["lr"])
-    torch._foreach_add_(weights, grads, alpha=-settings["lr"])
+    torch._foreach_add_(moms, grads, alpha=-lr)
+    if wd:
+        torch._foreach_mul_(weights, 1 - (1 + momentum) * lr * wd)
+    torch._foreach_add_(weights, grads, alpha=-lr)
     torch._foreach_add_(weights, moms, alpha=momentum)
+    decay(moms, weights, -lr * wd)  # MXNet's momentum takes the decay of the new weight, not of the old
 
 
 @float32_settings
