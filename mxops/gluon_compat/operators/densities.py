@@ -31,6 +31,7 @@ def _density(logarithm: Tensor, is_log: bool) -> Tensor:
 
 
 def _log_negative_binomial(sample: Tensor, k: Tensor, p: Tensor) -> Tensor:
+    sample = sample.detach()  # counts have no gradient
     ways = (sample + k).lgamma() - (sample + 1).lgamma() - k.lgamma()
     return ways + k * p.log() + sample * torch.log1p(-p)
 
@@ -64,7 +65,7 @@ def pdf_gamma(sample: Tensor, alpha: Tensor, beta: Tensor, *, is_log: bool = Fal
 
 @operator("_random_pdf_poisson", "random_pdf_poisson")
 def pdf_poisson(sample: Tensor, lam: Tensor, *, is_log: bool = False) -> Tensor:
-    (lam,) = _aligned(sample, lam)
+    (lam,), sample = _aligned(sample, lam), sample.detach()
     return _density(sample * lam.log() - (sample + 1).lgamma() - lam, is_log)
 
 

@@ -1,0 +1,7 @@
+"""Data tools from outside Gluon's core."""
+
+from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat.gluon.contrib.data.sampler import IntervalSampler
+
+__all__ = ["IntervalSampler"]
+__getattr__ = submodules(globals())

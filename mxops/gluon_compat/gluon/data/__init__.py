@@ -1,0 +1,25 @@
+"""Datasets, samplers and the loader that makes batches of them."""
+
+from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat.gluon.data.dataloader import DataLoader
+from mxops.gluon_compat.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
+from mxops.gluon_compat.gluon.data.sampler import (
+    BatchSampler,
+    FilterSampler,
+    RandomSampler,
+    Sampler,
+    SequentialSampler,
+)
+
+__all__ = [
+    "ArrayDataset",
+    "BatchSampler",
+    "DataLoader",
+    "Dataset",
+    "FilterSampler",
+    "RandomSampler",
+    "Sampler",
+    "SequentialSampler",
+    "SimpleDataset",
+]
+__getattr__ = submodules(globals())

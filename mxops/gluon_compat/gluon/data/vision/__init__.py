@@ -1,0 +1,8 @@
+"""Image datasets and transforms."""
+
+from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat.gluon.data.vision import transforms
+from mxops.gluon_compat.gluon.data.vision.datasets import CIFAR10, CIFAR100, MNIST, FashionMNIST
+
+__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "transforms"]
+__getattr__ = submodules(globals())
