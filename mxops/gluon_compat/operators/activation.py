@@ -46,6 +46,7 @@ def _prelu(data: Tensor, gamma: Tensor) -> Tensor:
     "LeakyReLU",
     optional={"gamma": lambda attributes: attributes["act_type"] == "prelu"},
     shapes=lambda attributes, data: {"gamma": data[1:2] or (1,)},
+    outputs=lambda attributes: ("output", "mask") if attributes["act_type"] == "rrelu" else ("output",),
 )
 def leaky_relu(
     data: Tensor,
@@ -55,8 +56,8 @@ def leaky_relu(
     slope: float = 0.25,
     lower_bound: float = 0.125,
     upper_bound: float = 0.334,
-) -> Tensor:
-    """Rectifiers that let negative values through. `prelu` learns its slopes, and `rrelu` draws them."""
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Rectifiers that let negative values through. `prelu` learns slopes; `rrelu` draws and returns them."""
     floating(data)
     if gamma is not None:
         return _prelu(data, gamma)
@@ -68,9 +69,10 @@ def leaky_relu(
         return functional.gelu(data)
     if act_type == "selu":
         return torch.selu(data)
+    slopes = torch.full_like(data, (lower_bound + upper_bound) / 2)
     if modes.training:
-        return _prelu(data, torch.empty_like(data).uniform_(lower_bound, upper_bound))
-    return functional.leaky_relu(data, (lower_bound + upper_bound) / 2)
+        slopes.uniform_(lower_bound, upper_bound)
+    return _prelu(data, slopes), slopes
 
 
 @operator("Dropout")

@@ -1,7 +1,7 @@
 """Convolution, its transpose, and the gathering of windows into columns."""
 
 import math
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -91,6 +91,17 @@ def convolution(
     data, weight = _channels_first(data, weight, bias, kernel, num_filter, num_group, last, False)
     result = torch.convolution(data, weight, bias, stride, pad, dilate, False, (0,) * len(kernel), num_group)
     return result.movedim(1, -1) if last else result
+
+
+def graph_convolution(data: Tensor, *weights: Tensor | None, **attributes: Any) -> Tensor:
+    """`convolution` for graphs, which lay images out with their channels last in memory.
+
+    The pooling and normalisation that follow are several times faster so. An NDArray would be copied back.
+    """
+    is_image = data.dim() == 4 and attributes.get("layout") != "NHWC"
+    if is_image and data.is_cpu and data.dtype is torch.float32:
+        data = data.contiguous(memory_format=torch.channels_last)
+    return convolution(data, *weights, **attributes)  # type: ignore[arg-type]
 
 
 def _padding_for(

@@ -8,7 +8,7 @@ from torch.nn.functional import linear
 
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
-from mxops.gluon_compat.operators._checks import has_shape, same_dtype
+from mxops.gluon_compat.operators._checks import floating, has_shape, same_dtype
 from mxops.gluon_compat.operators._table import Attributes, operator
 
 
@@ -33,12 +33,14 @@ def fully_connected(
     flatten: bool = True,
 ) -> Tensor:
     """`data @ weight.T + bias`, over all axes but the first, or without `flatten` over the last."""
+    floating(data)
     if flatten and data.dim() != 2:
         data = data.flatten(1) if data.dim() > 2 else data.reshape(-1, 1)
     if data.dtype is not weight.dtype or weight.shape != (num_hidden, data.shape[-1]):
         same_dtype(data, weight)
         has_shape("weight", weight, (num_hidden, data.shape[-1]))
-    if bias is not None and bias.shape != (num_hidden,):
+    if bias is not None and (bias.dtype is not weight.dtype or bias.shape != (num_hidden,)):
+        same_dtype(data, bias)
         if bias.shape != (num_hidden, 1):  # a column, so that it can be row-sparse
             has_shape("bias", bias, (num_hidden,))
         bias = bias[:, 0]

@@ -100,10 +100,11 @@ def l2_normalization(
 ) -> Tensor:
     """Divides by the length: over all axes but the first, over the channels, or over the axes after them."""
     floating(data)
-    _check_least_rank(data, 2 if mode == "instance" else 3)
+    _check_least_rank(data, 1 if mode == "instance" else 3)
     axes = [1] if mode == "channel" else list(range(1 if mode == "instance" else 2, data.dim()))
     wide = data.to(torch.promote_types(data.dtype, torch.float32))
-    return (wide / (wide.square().sum(axes, True) + eps).sqrt()).to(data.dtype)
+    squares = wide.square().sum(axes, True) if axes else wide.square()
+    return (wide / (squares + eps).sqrt()).to(data.dtype)
 
 
 @operator("LRN")

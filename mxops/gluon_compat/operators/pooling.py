@@ -25,7 +25,7 @@ def _overhangs(sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, conventio
         room = size + 2 * margin - window
         if convention == "same":
             overhangs.append(max((size - 1) // step * step - room, 0))
-        elif room < 0 and (convention == "valid" or room <= -step):
+        elif room < 0:
             raise MXNetError(f"the kernel {kernel} is larger than the data {tuple(sizes)} with pad {pad}")
         else:
             overhangs.append(-room % step if convention == "full" else 0)
@@ -43,10 +43,10 @@ def _pool_windows(
     """The maximum, sum or average, over 2 or 3 axes."""
     rank, sizes = len(kernel), data.shape[2:]
     overhangs = _overhangs(sizes, kernel, stride, pad, convention)
-    # torch refuses wide padding, and drops a last window that holds no data.
+    # torch refuses wide padding and volumes smaller than the window, and drops a last window without data.
     fits_torch = convention != "same"
     for size, window, margin, overhang in zip(sizes, kernel, pad, overhangs, strict=True):
-        if 2 * margin > window or margin + overhang >= window or size < window:
+        if 2 * margin > window or margin + overhang >= window or (rank == 3 and size < window):
             fits_torch = False
     if kind == "max":
         if fits_torch:
@@ -61,7 +61,8 @@ def _pool_windows(
     if kind == "sum":
         return sums
     counted = _padded(data.new_ones(1, 1, *sizes), pad, [0] * rank, counts_pad)
-    return sums / average(_padded(counted, (0,) * rank, overhangs), kernel, stride, divisor_override=1)
+    counts = average(_padded(counted, (0,) * rank, overhangs), kernel, stride, divisor_override=1)
+    return sums / counts.clamp(min=1)
 
 
 def _pool_all(data: Tensor, kind: str) -> Tensor:

@@ -6,6 +6,7 @@ from typing import Any
 from mxops.gluon_compat import ndarray
 from mxops.gluon_compat.context import num_gpus
 from mxops.gluon_compat.gluon.block import HybridBlock
+from mxops.gluon_compat.gluon.nn._containers import _Stack
 from mxops.gluon_compat.gluon.nn._sizes import Sizes, per_axis
 from mxops.gluon_compat.gluon.nn.basic_layers import BatchNorm, HybridSequential, Sequential, _Table
 
@@ -21,23 +22,27 @@ __all__ = [
 ]
 
 
-class Concurrent(Sequential):
-    """Gives every added block the same input, and joins their results along `axis`."""
-
+class _Branches(_Stack):
     def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
         super().__init__(prefix=prefix, params=params)
         self.axis = axis
+
+    def __getitem__(self, key: int | slice) -> Any:
+        chosen = super().__getitem__(key)
+        if isinstance(key, slice):
+            chosen.axis = self.axis
+        return chosen
+
+
+class Concurrent(_Branches, Sequential):
+    """Gives every added block the same input, and joins their results along `axis`."""
 
     def forward(self, x: Any) -> Any:
         return ndarray.concat(*[block(x) for block in self._children.values()], dim=self.axis)
 
 
-class HybridConcurrent(HybridSequential):
+class HybridConcurrent(_Branches, HybridSequential):
     """A `Concurrent` of HybridBlocks, which hybridizes into one graph."""
-
-    def __init__(self, axis: int = -1, prefix: str | None = None, params: Any = None) -> None:
-        super().__init__(prefix=prefix, params=params)
-        self.axis = axis
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.concat(*[block(x) for block in self._children.values()], dim=self.axis)
