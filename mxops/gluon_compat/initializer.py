@@ -175,7 +175,7 @@ create = registry.get_create_func(Initializer, "initializer")
 
 def register(klass: _Class) -> _Class:
     """A class decorator, after which the lower-case name stands for the initializer."""
-    return _register(klass)  # type: ignore[no-any-return]
+    return _register(klass)
 
 
 class Load:

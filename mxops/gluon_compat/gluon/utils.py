@@ -25,7 +25,7 @@ _SECONDS_OF_SILENCE = 60  # after which a download counts as failed
 
 
 def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: bool = True) -> list[NDArray]:
-    """Copies of consecutive parts. Without `even_split`, the first ones may be longer by one."""
+    """Consecutive parts, views along axis 0. Without `even_split`, the first ones may be longer by one."""
     length, longer = divmod(data.shape[batch_axis], num_slice)
     if longer and even_split:
         raise ValueError(
@@ -37,6 +37,8 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
 
 
 def _part(data: NDArray, axis: int, begin: int, end: int) -> Any:
+    if axis == 0 and getattr(data, "stype", None) != "row_sparse":  # numpy's arrays too
+        return data[begin:end]
     if begin == end:  # which slice_axis refuses
         return wrap(data.tostype("default")._tensor.narrow(axis, begin, 0).clone(), data.context)
     return ndarray.slice_axis(data, axis=axis, begin=begin, end=end)

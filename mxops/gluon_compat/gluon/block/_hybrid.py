@@ -179,7 +179,7 @@ class HybridBlock(Block):
         self._callback, self._monitor_all = callback, monitor_all
         super().register_op_hook(callback, monitor_all)
 
-    def hybridize(  # type: ignore[override]
+    def hybridize(
         self,
         active: bool = True,
         backend: str | None = None,

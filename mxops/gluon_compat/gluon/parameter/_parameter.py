@@ -174,13 +174,13 @@ class Parameter:
             if ctx is not None and ctx.device_typeid != 2 and ctx.device_id in self._ctx_map:
                 return arrays[self._ctx_map[ctx.device_id]]
         self._require_stype("default", "row_sparse_data()")
-        return self._check_and_get(arrays, ctx)  # type: ignore[no-any-return]
+        return self._check_and_get(arrays, ctx)
 
     def list_data(self) -> list[NDArray]:
         if self._data is None or self._stype != "default":
             self._require_stype("default", "list_row_sparse_data()")
             raise self._missing()
-        return self._data  # type: ignore[no-any-return]
+        return self._data
 
     def _gradients(self) -> Any:
         if self._grad is None and self._data is not None:
@@ -188,24 +188,24 @@ class Parameter:
         return self._grad
 
     def grad(self, ctx: Context | None = None) -> NDArray:
-        return self._check_and_get(self._gradients(), ctx)  # type: ignore[no-any-return]
+        return self._check_and_get(self._gradients(), ctx)
 
     def list_grad(self) -> list[NDArray]:
-        return self._grad or self._check_and_get(self._gradients(), list)  # type: ignore[no-any-return]
+        return self._grad or self._check_and_get(self._gradients(), list)
 
     def list_ctx(self) -> list[Context]:
         if self._data is None and not self._deferred_init:
             raise self._missing()
-        return self._deferred_init[1] if self._data is None else self._ctx_list  # type: ignore[no-any-return]
+        return self._deferred_init[1] if self._data is None else self._ctx_list
 
     def row_sparse_data(self, row_id: NDArray) -> NDArray:
         """A row-sparse parameter on the context of `row_id`, with at least those rows up to date."""
         self._require_stype("row_sparse", "data()")
-        return self._get_row_sparse(self._data, row_id.context, row_id)  # type: ignore[no-any-return]
+        return self._get_row_sparse(self._data, row_id.context, row_id)
 
     def list_row_sparse_data(self, row_id: NDArray) -> list[NDArray]:
         self._require_stype("row_sparse", "list_data()")
-        return self._get_row_sparse(self._data, list, row_id)  # type: ignore[no-any-return]
+        return self._get_row_sparse(self._data, list, row_id)
 
     def _get_row_sparse(self, arr_list: Any, ctx: Any, row_id: NDArray) -> Any:
         if not isinstance(row_id, NDArray):
@@ -230,7 +230,7 @@ class Parameter:
                 copies = torch.stack([array._tensor.cpu() for array in others])
                 differences = torch.where(copies == whole._tensor, 0, copies - whole._tensor)
                 whole._tensor.add_(differences.sum(0) / len(self._data))
-        return whole  # type: ignore[no-any-return]
+        return whole
 
     def var(self) -> Any:
         """The symbol that stands for this parameter in graphs."""
