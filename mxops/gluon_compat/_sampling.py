@@ -49,7 +49,7 @@ class Sampling:
             if name == "randint":
                 raise TypeError(f"randint: expected integers as low and high, got {self.kind.__name__}s")
             ctx = None
-        elif shape in (None, ()) and out is not None:
+        elif out is not None and (shape is None or (isinstance(shape, tuple) and not shape)):
             shape = out.shape
         elif shape is None and not self.is_symbolic:
             shape = 1

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.random import mtrand
 
 from mxops.gluon_compat._sampling import FUNCTIONS
 from mxops.gluon_compat.base import integer_types
@@ -23,15 +24,15 @@ class _Shuffling:
 
     def seed(self, value: int) -> None:
         self.own = np.random.RandomState(value % 2**32)
-        if self.numpy_was_seeded() and type(np.random.get_bit_generator()) is np.random.MT19937:
+        if self.numpy_was_seeded() and type(mtrand.get_bit_generator()) is np.random.MT19937:
             # The same stream, but with a seed sequence again, so that the next np.random.seed shows.
             state = np.random.get_state()
-            np.random.set_bit_generator(np.random.MT19937(0))
+            mtrand.set_bit_generator(np.random.MT19937(0))
             np.random.set_state(state)
 
     @staticmethod
     def numpy_was_seeded() -> bool:
-        return np.random.get_bit_generator().seed_seq is None  # np.random.seed removes it
+        return mtrand.get_bit_generator().seed_seq is None  # np.random.seed removes it
 
     def permutation(self, length: int) -> np.ndarray:
         source: Any = np.random if self.own is None or self.numpy_was_seeded() else self.own

@@ -35,7 +35,7 @@ class _Pickler(pickle.Pickler):
         if type(item) is not NDArray:
             return NotImplemented
         values = item._tensor.cpu().view(-1).view(torch.uint8).numpy()
-        return _rebuild, (pickle.PickleBuffer(values), item._tensor.dtype, item.shape)
+        return _rebuild, (pickle.PickleBuffer(values.data), item._tensor.dtype, item.shape)
 
 
 class Blocks:

@@ -59,7 +59,7 @@ def random_resized_crop(
     image: NDArray, size: Size, scale: Any, ratio: tuple[float, float], interpolation: int
 ) -> NDArray:
     full_width, full_height = _size_of(image)
-    least, most = (scale, 1.0) if isinstance(scale, numeric_types) else scale
+    least, most = (float(scale), 1.0) if isinstance(scale, numeric_types) else scale
     for _ in range(10):
         area = random.uniform(least, most) * (full_width * full_height)
         aspect = math.exp(random.uniform(math.log(ratio[0]), math.log(ratio[1])))
