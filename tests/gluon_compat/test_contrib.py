@@ -54,6 +54,22 @@ def test_other_background_classes_are_refused():
         nd.contrib.MultiBoxDetection(nd.ones((1, 2, 1)), nd.ones((1, 4)), nd.ones((1, 1, 4)), background_id=1)
 
 
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+@pytest.mark.parametrize("family", ["sequence", "contrib", "detection"])
+def test_half_types_keep_their_dtype(family, dtype):
+    recording = load_recording(family)
+    calls = {
+        case.subject: case.operator_call
+        for title, case in load_cases(family).items()
+        if case.operator_call and not raises(recording[title])
+    }
+    for name in calls.keys() - {"contrib.allclose", "contrib.index_array"}:
+        random = np.random.RandomState(0)
+        inputs = [item.make(mx, random).astype(dtype) for item in calls[name]["inputs"]]
+        results = find(mx, name)(*inputs, **calls[name]["attributes"])
+        assert (results[0] if isinstance(results, list) else results).dtype == inputs[0].dtype, name
+
+
 @pytest.mark.parametrize("family", ["sequence", "contrib", "detection"])
 def test_inferred_shapes_are_those_of_the_results(family):
     recording = load_recording(family)

@@ -54,7 +54,7 @@ class _Direction(torch.autograd.Function):
         by_keep = torch.ops.aten.sigmoid_backward(states[:-1] - candidates, keep)
         slopes = torch.stack([by_reset, by_keep, by_candidate * reset], 2)
         totals = torch.cat([torch.zeros_like(grad[:1]), grad])
-        columns = slopes, slopes.flatten(2), keep, totals[1:], totals[1:, :, None], totals[:-1]
+        columns = slopes, slopes.view(gates.shape), keep, totals[1:], totals[1:, :, None], totals[:-1]
         for slope, flat_slope, kept, total, spread, earlier in reversed(list(zip(*columns, strict=True))):
             slope.mul_(spread)
             earlier.addcmul_(total, kept).addmm_(flat_slope, h2h_weight)

@@ -12,6 +12,7 @@ from mxops.gluon_compat.context import Context
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import has_rank, has_shape, same_dtype, same_shape, wrap_axis
 from mxops.gluon_compat.operators._table import operator
+from mxops.gluon_compat.operators.unary import _round_half_away
 
 
 @operator("_contrib_arange_like")
@@ -96,10 +97,6 @@ class _StraightThrough(torch.autograd.Function):
         return grad if ctx.slope == 1 else grad * ctx.slope, None, None
 
 
-def round_half_away(data: Tensor) -> Tensor:
-    return data.trunc() + (2 * data.frac()).trunc().nan_to_num() if data.is_floating_point() else data.clone()
-
-
 @operator("_contrib_gradientmultiplier")
 def gradient_multiplier(data: Tensor, *, scalar: float = 1.0, is_int: bool = True) -> Tensor:
     """The identity, with its gradient times `scalar`. `is_int` only records how `scalar` was written."""
@@ -109,7 +106,7 @@ def gradient_multiplier(data: Tensor, *, scalar: float = 1.0, is_int: bool = Tru
 @operator("_contrib_round_ste", "_sparse__contrib_round_ste")
 def round_ste(data: Tensor) -> Tensor:
     """Rounds, and passes the gradient on unchanged."""
-    return _StraightThrough.apply(data, round_half_away, 1)
+    return _StraightThrough.apply(data, _round_half_away, 1) if data.is_floating_point() else data
 
 
 @operator("_contrib_sign_ste", "_sparse__contrib_sign_ste")

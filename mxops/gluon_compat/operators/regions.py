@@ -14,7 +14,7 @@ from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import floating, has_rank, has_shape, same_dtype
 from mxops.gluon_compat.operators._table import operator
-from mxops.gluon_compat.operators.contrib import round_half_away
+from mxops.gluon_compat.operators.unary import _round_half_away
 
 
 class _Taps(NamedTuple):
@@ -96,7 +96,7 @@ def _edges(extent: Tensor, bins: int) -> Tensor:
 @operator("ROIPooling")
 def roi_pooling(data: Tensor, rois: Tensor, *, pooled_size: Shape, spatial_scale: float) -> Tensor:
     """The maximum in each bin of each region, whose corners are rounded to pixels."""
-    corners = round_half_away(_checked_corners(data, rois, pooled_size, spatial_scale) * spatial_scale)
+    corners = _round_half_away(_checked_corners(data, rois, pooled_size, spatial_scale) * spatial_scale)
     if data.is_meta or not len(rois):
         return data.new_empty(len(rois), data.shape[1], *pooled_size)
     extents = (corners[:, 2:] - corners[:, :2] + 1).clamp(min=1)
@@ -149,7 +149,7 @@ def position_sensitive_roi_pooling(
     group_size: int = 0,
 ) -> Tensor:
     """The mean in each bin, from the channels for that bin's part of a `group_size` by `group_size` grid."""
-    corners = round_half_away(_checked_corners(data, rois, (pooled_size, pooled_size), spatial_scale))
+    corners = _round_half_away(_checked_corners(data, rois, (pooled_size, pooled_size), spatial_scale))
     grid = (group_size or pooled_size,) * 2
     has_shape("data", data, (len(data), output_dim * grid[0] * grid[1], *data.shape[2:]))
     if data.is_meta or not len(rois):

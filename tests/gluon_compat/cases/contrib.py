@@ -27,6 +27,13 @@ for index in (given([3, 0]).constant(), given([1, 2]).astype("int64"), integers(
 for other in ([1, 2, np.nan], [1, 2.001, np.nan], [1, 2, 3], [1, 2]):
     for attributes in ({}, {"rtol": 0.01}, {"atol": 0.01, "equal_nan": False}):
         cases.operator("contrib.allclose", given([1, 2, np.nan]), given(other), grad=False, **attributes)
+prefix = "contrib.interleaved_matmul"
+for heads in (1, 2):
+    cases.operator(f"{prefix}_selfatt_qk", normal(3, 2, 12), heads=heads)
+    cases.operator(f"{prefix}_selfatt_valatt", normal(3, 2, 12), normal(2 * heads, 3, 3), heads=heads)
+    cases.operator(f"{prefix}_encdec_qk", normal(2, 3, 4), normal(5, 3, 8), heads=heads)
+    cases.operator(f"{prefix}_encdec_valatt", normal(5, 3, 8), normal(3 * heads, 2, 5), heads=heads)
+cases.operator(f"{prefix}_selfatt_qk", normal(3, 12), heads=1)
 
 
 @cases.each(subject=["isinf", "isnan", "isfinite"], dtype=["float16", "float32", "float64"])

@@ -51,7 +51,7 @@ class _Stack(_Container):
         lines = [f"({key}): " + repr(cell).replace("\n", "\n  ") for key, cell in self._children.items()]
         return "\n".join([f"{type(self).__name__}(", "\n".join(lines), ")"])
 
-    def __call__(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any) -> tuple[Any, list[Any]]:
         self._counter += 1
         if any(isinstance(cell, BidirectionalCell) for cell in self._cells()):
             raise AssertionError("a stack with a BidirectionalCell cannot take single steps: use unroll")
@@ -106,7 +106,7 @@ class BidirectionalCell(_Container, HybridRecurrentCell):
         self.register_child(r_cell, "r_cell")
         self._output_prefix = output_prefix
 
-    def __call__(self, inputs: Any, states: Any) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any) -> Any:
         raise NotImplementedError("BidirectionalCell needs the whole sequence: use unroll")
 
     def __repr__(self) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mxops.gluon_compat import ndarray
+from mxops.gluon_compat.gluon.parameter import Parameter
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, StateInfo
 from mxops.gluon_compat.gluon.rnn._fused import run_fused
@@ -98,7 +99,9 @@ class _DenseCell(ProjectingCell):
         is_customised = (
             type(self) not in (RNNCell, LSTMCell, GRUCell) or self._forward_hooks or self._forward_pre_hooks
         )
-        if is_customised or not self._fused_mode():
+        # A subclass of Parameter may give another value at each step, as for dropout on weights.
+        is_plain = all(type(parameter) is Parameter for parameter in self._reg_params.values())
+        if is_customised or not is_plain or not self._fused_mode():
             return False
         if _steps.namespace_of(inputs) is ndarray:
             return all(parameter._data is not None for parameter in self._reg_params.values())

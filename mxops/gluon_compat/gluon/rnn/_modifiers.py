@@ -81,6 +81,9 @@ class ModifierCell(HybridRecurrentCell):
         finally:
             self.base_cell._modified = True
 
+    def hybrid_forward(self, F: Any, inputs: Any, states: Any) -> tuple[Any, Any]:
+        raise NotImplementedError(f"{type(self).__name__} has to define hybrid_forward")
+
 
 class ZoneoutCell(ModifierCell):
     """In training, each value of the output and the states stays as it was with some probability."""

@@ -137,7 +137,7 @@ class _RNNLayer(HybridBlock):
         infos = enumerate(self.state_info(batch_size))
         return [func(name=f"{self.prefix}h0_{index}", **info | kwargs) for index, info in infos]
 
-    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:  # type: ignore[override]
+    def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if self.skip_states is not (states is None):
             if self.skip_states is not None:
                 self._clear_cached_op()  # the graph has other outputs
@@ -158,7 +158,7 @@ class _RNNLayer(HybridBlock):
             )
         return super().__call__(inputs, states)
 
-    def hybrid_forward(
+    def hybrid_forward(  # type: ignore[override]
         self, F: Any, inputs: Any, states: Any, sequence_length: Any = None, **weights: Any
     ) -> Any:
         batch_axis = self._layout.find("N")

@@ -1,5 +1,6 @@
 """Recurrent cells whose projections are convolutions."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops.gluon_compat.base import numeric_types
@@ -24,68 +25,39 @@ _Sizes = int | tuple[int, ...]
 class _ConvCell(ProjectingCell):
     """`input_shape` is that of one sample at one step. The state keeps the size that `i2h_kernel` leaves."""
 
-    _default_layout: str
+    _conv_layout: str
+    _activation: Any
     _num_gates: int
     _state_count = 1
 
-    def __init__(
+    def _build(
         self,
         input_shape: tuple[int, ...],
         hidden_channels: int,
-        i2h_kernel: _Sizes,
-        h2h_kernel: _Sizes,
-        i2h_pad: _Sizes = 0,
-        i2h_dilate: _Sizes = 1,
-        h2h_dilate: _Sizes = 1,
-        i2h_weight_initializer: Any = None,
-        h2h_weight_initializer: Any = None,
-        i2h_bias_initializer: Any = "zeros",
-        h2h_bias_initializer: Any = "zeros",
-        conv_layout: str | None = None,
-        activation: Any = "tanh",
-        prefix: str | None = None,
-        params: Any = None,
+        windows: Sequence[tuple[int, ...]],
+        *inits: Any,
     ) -> None:
-        super().__init__(prefix=prefix, params=params)
-        self._input_shape, self._hidden_channels, self._activation = input_shape, hidden_channels, activation
-        self._conv_layout = conv_layout or self._default_layout
+        self._input_shape, self._hidden_channels = input_shape, hidden_channels
         self._channel_axis = self._conv_layout.find("C")
-        self._i2h_kernel, self._h2h_kernel, self._i2h_pad, self._i2h_dilate, self._h2h_dilate = map(
-            self._for_each_axis, (i2h_kernel, h2h_kernel, i2h_pad, i2h_dilate, h2h_dilate)
-        )
+        self._i2h_kernel, self._h2h_kernel, self._i2h_pad, self._i2h_dilate, self._h2h_dilate = windows
         if not all(size % 2 for size in self._h2h_kernel):
-            raise AssertionError(f"expected odd sizes in h2h_kernel, got {h2h_kernel}")
+            raise AssertionError(f"expected odd sizes in h2h_kernel, got {self._h2h_kernel}")
         self._h2h_pad = tuple(
             gap * (size // 2) for size, gap in zip(self._h2h_kernel, self._h2h_dilate, strict=True)
         )
 
         sizes = list(input_shape)
         in_channels = sizes.pop(self._channel_axis - 1)
-        windows = zip(sizes, self._i2h_kernel, self._i2h_pad, self._i2h_dilate, strict=False)
-        sizes = [size and size + 2 * pad - gap * (kernel - 1) for size, kernel, pad, gap in windows]
+        axes = zip(sizes, self._i2h_kernel, self._i2h_pad, self._i2h_dilate, strict=False)
+        sizes = [size and size + 2 * pad - gap * (kernel - 1) for size, kernel, pad, gap in axes]
         self._state_shape = self._with_channels(hidden_channels, tuple(sizes))
         filters = self._num_gates * hidden_channels
         self._add_parameters(
-            i2h_weight=(
-                (filters, *self._with_channels(in_channels, self._i2h_kernel)),
-                i2h_weight_initializer,
-            ),
-            h2h_weight=(
-                (filters, *self._with_channels(hidden_channels, self._h2h_kernel)),
-                h2h_weight_initializer,
-            ),
-            i2h_bias=((filters,), i2h_bias_initializer),
-            h2h_bias=((filters,), h2h_bias_initializer),
+            i2h_weight=((filters, *self._with_channels(in_channels, self._i2h_kernel)), inits[0]),
+            h2h_weight=((filters, *self._with_channels(hidden_channels, self._h2h_kernel)), inits[1]),
+            i2h_bias=((filters,), inits[2]),
+            h2h_bias=((filters,), inits[3]),
         )
-
-    def _for_each_axis(self, sizes: Any) -> tuple[int, ...]:
-        rank = len(self._default_layout) - 2
-        sizes = (sizes,) * rank if isinstance(sizes, numeric_types) else tuple(sizes)
-        if len(sizes) != rank:
-            raise AssertionError(
-                f"expected a number or {rank} of them for kernels, pads and dilations, got {sizes}"
-            )
-        return sizes
 
     def _with_channels(self, channels: int, sizes: tuple[int, ...]) -> tuple[int, ...]:
         return (channels, *sizes) if self._channel_axis == 1 else (*sizes, channels)
@@ -150,37 +122,78 @@ class _ConvGRUCell(_ConvCell):
         return [self._gru_step(F, from_input, from_state, states[0], self._activation, self._channel_axis)]
 
 
+def _for_each_axis(sizes: Any, rank: int) -> tuple[int, ...]:
+    sizes = (sizes,) * rank if isinstance(sizes, numeric_types) else tuple(sizes)
+    if len(sizes) != rank:
+        raise AssertionError(f"expected one or {rank} numbers in each kernel, pad and dilation, got {sizes}")
+    return sizes
+
+
+def _constructor(layout: str) -> Callable[..., None]:
+    """An `__init__` with the defaults for this layout."""
+    rank = len(layout) - 2
+    zeros, ones = (0,) * rank, (1,) * rank
+
+    def __init__(
+        self: _ConvCell,
+        input_shape: tuple[int, ...],
+        hidden_channels: int,
+        i2h_kernel: _Sizes,
+        h2h_kernel: _Sizes,
+        i2h_pad: _Sizes = zeros,
+        i2h_dilate: _Sizes = ones,
+        h2h_dilate: _Sizes = ones,
+        i2h_weight_initializer: Any = None,
+        h2h_weight_initializer: Any = None,
+        i2h_bias_initializer: Any = "zeros",
+        h2h_bias_initializer: Any = "zeros",
+        conv_layout: str = layout,
+        activation: Any = "tanh",
+        prefix: str | None = None,
+        params: Any = None,
+    ) -> None:
+        ProjectingCell.__init__(self, prefix=prefix, params=params)
+        self._conv_layout, self._activation = conv_layout, activation
+        windows = [
+            _for_each_axis(sizes, rank) for sizes in (i2h_kernel, h2h_kernel, i2h_pad, i2h_dilate, h2h_dilate)
+        ]
+        inits = i2h_weight_initializer, h2h_weight_initializer, i2h_bias_initializer, h2h_bias_initializer
+        self._build(input_shape, hidden_channels, windows, *inits)
+
+    return __init__
+
+
 class Conv1DRNNCell(_ConvRNNCell):
-    _default_layout = "NCW"
+    __init__ = _constructor("NCW")
 
 
 class Conv2DRNNCell(_ConvRNNCell):
-    _default_layout = "NCHW"
+    __init__ = _constructor("NCHW")
 
 
 class Conv3DRNNCell(_ConvRNNCell):
-    _default_layout = "NCDHW"
+    __init__ = _constructor("NCDHW")
 
 
 class Conv1DLSTMCell(_ConvLSTMCell):
-    _default_layout = "NCW"
+    __init__ = _constructor("NCW")
 
 
 class Conv2DLSTMCell(_ConvLSTMCell):
-    _default_layout = "NCHW"
+    __init__ = _constructor("NCHW")
 
 
 class Conv3DLSTMCell(_ConvLSTMCell):
-    _default_layout = "NCDHW"
+    __init__ = _constructor("NCDHW")
 
 
 class Conv1DGRUCell(_ConvGRUCell):
-    _default_layout = "NCW"
+    __init__ = _constructor("NCW")
 
 
 class Conv2DGRUCell(_ConvGRUCell):
-    _default_layout = "NCHW"
+    __init__ = _constructor("NCHW")
 
 
 class Conv3DGRUCell(_ConvGRUCell):
-    _default_layout = "NCDHW"
+    __init__ = _constructor("NCDHW")
