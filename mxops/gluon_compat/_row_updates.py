@@ -19,8 +19,8 @@ def all_rows(array: NDArray) -> Tensor:
     if array.stype != "row_sparse":
         raise MXNetError(f"expected dense or row_sparse weights and states, got {array.stype}")
     data, rows = array._parts()
-    if len(rows) != array.shape[0]:
-        data = array._tensor
+    if len(rows) != array.shape[0] or not data.is_contiguous():
+        data = array._tensor.contiguous()
         array._set_parts((data, torch.arange(len(data), device=data.device)))
     return data
 
@@ -45,4 +45,4 @@ def update_rows(step: Callable[..., None], weight: Tensor, grad: NDArray, states
     ]
     step(pieces[0], data.contiguous(), *pieces[1:])
     for tensor, piece in zip(packed, picked, strict=True):
-        tensor.index_copy_(0, rows, piece)
+        (tensor.scatter_ if tensor.dim() == 1 else tensor.index_copy_)(0, rows, piece)

@@ -27,6 +27,11 @@ _PACKAGE = "mxops.gluon_compat"
 _HOMES = ("ndarray.ndarray", "optimizer.optimizer", "optimizer.contrib", "lr_scheduler", "ndarray.sparse")
 # Attributes that older versions of MXNet did not save.
 _LATER_ATTRIBUTES = frozenset(["allow_np_array", "lazy_update", "multi_precision", "sym_info"])
+_UNUSED_INSTRUCTIONS = pickle.INST + pickle.OBJ + pickle.NEWOBJ_EX + pickle.EXT1 + pickle.EXT2 + pickle.EXT4
+
+# Those written in Python: the ones in C do not let a subclass see what is named, called or changed.
+_Pickler: Any = pickle._Pickler
+_Unpickler: Any = pickle._Unpickler
 
 
 def _numeric_dtype(code: str, *_: Any) -> np.dtype:
@@ -70,7 +75,7 @@ def _own_classes(home: str) -> dict[str, Any]:
     return vars(importlib.import_module(f"{_PACKAGE}.{home}"))
 
 
-class _Writer(pickle._Pickler):
+class _Writer(_Pickler):
     def save(self, obj: Any, save_persistent_id: bool = True) -> None:
         plain = obj.item() if isinstance(obj, np.number | np.bool_) else obj
         super().save(plain, save_persistent_id)
@@ -88,10 +93,7 @@ class _Writer(pickle._Pickler):
             super().save_global(obj, name)
 
 
-class _Reader(pickle._Unpickler):
-    """The Python one, since the one in C does not let a subclass see what is called or changed."""
-
-    dispatch = pickle._Unpickler.dispatch.copy()
+class _Reader(_Unpickler):
     stack: list[Any]
 
     def __init__(self, content: bytes) -> None:
@@ -120,6 +122,13 @@ class _Reader(pickle._Unpickler):
         if isinstance(function, type) and issubclass(function, Optimizer | LRScheduler):
             raise pickle.UnpicklingError(f"it calls {function.__name__}")
         self.stack[-2:] = [made := function(*arguments)]
+        self._watch(made)
+
+    def _create(self) -> None:
+        _Unpickler.dispatch[pickle.NEWOBJ[0]](self)
+        self._watch(self.stack[-1])
+
+    def _watch(self, made: Any) -> None:
         if isinstance(made, NDArray):
             self.unfinished[id(made)] = made
 
@@ -131,17 +140,22 @@ class _Reader(pickle._Unpickler):
             self.stack.pop()
         elif isinstance(target, NDArray | Optimizer | LRScheduler | np.ndarray):
             self.unfinished.pop(id(target), None)
-            pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+            _Unpickler.dispatch[pickle.BUILD[0]](self)
         else:
             raise pickle.UnpicklingError(f"it changes a {type(target).__name__}")
 
     def _refuse(self) -> None:
         raise pickle.UnpicklingError("it uses an instruction that MXNet's files do not")
 
-    dispatch[pickle.REDUCE[0]], dispatch[pickle.BUILD[0]] = _call, _set_state  # type: ignore[assignment]
-    dispatch |= dict.fromkeys(pickle.INST + pickle.OBJ + pickle.EXT1 + pickle.EXT2 + pickle.EXT4, _refuse)  # type: ignore[arg-type]
-    dispatch[pickle.BYTEARRAY8[0]] = lambda self: self.stack.append(  # the length may be damaged
-        bytearray(self.read(int.from_bytes(self.read(8), "little")))
+    def _read_bytearray(self) -> None:
+        """pickle's own allocates whatever a damaged length says."""
+        self.stack.append(bytearray(self.read(int.from_bytes(self.read(8), "little"))))
+
+    dispatch = (
+        _Unpickler.dispatch
+        | {pickle.REDUCE[0]: _call, pickle.NEWOBJ[0]: _create, pickle.BUILD[0]: _set_state}
+        | {pickle.BYTEARRAY8[0]: _read_bytearray}
+        | dict.fromkeys(_UNUSED_INSTRUCTIONS, _refuse)
     )
 
 

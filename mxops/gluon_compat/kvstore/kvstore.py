@@ -231,7 +231,7 @@ class KVStore(KVStoreBase):
         self._set_updater(Updater(optimizer))
 
     def _set_updater(self, updater: Callable[[Any, NDArray, NDArray], Any]) -> None:
-        """`updater(key, pushed, stored)` changes `stored` in place. As in MXNet, string keys come as bytes."""
+        """`updater(key, pushed, stored)` changes `stored` in place. A string key comes as bytes."""
         self._updater = updater
 
     def _state_keeper(self) -> Updater:

@@ -52,10 +52,10 @@ def _each(
     same_dtype(*data[::width])
     results = []
     for index in range(count):
-        arrays = list(data[index * width : (index + 1) * width])
-        master = arrays.pop() if has_master else None
+        weight, grad, *held = data[index * width : (index + 1) * width]
+        master = held.pop() if has_master else None
         settings = {name: values[index] for name, values in own.items()}
-        results.append(updated(rule, *arrays, master=master, **settings, **shared))
+        results.append(updated(rule, weight, grad, *held, master=master, **settings, **shared))
     return tuple(results)
 
 

@@ -22,6 +22,8 @@ def _zeros(count: int, weight: NDArray, stype: str = "default", dtype: Any = Non
 
 
 class _TwoMoments(RuledOptimizer):
+    _state_is_pair = True
+
     def __init__(self, beta1: float, beta2: float, epsilon: float, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.beta1, self.beta2, self.epsilon = beta1, beta2, epsilon
@@ -137,6 +139,8 @@ class LAMB(_TwoMoments, MasterAware):
 class Adamax(RuledOptimizer):
     """Adam with a decaying maximum of |grad| in place of the root of the variance."""
 
+    _state_is_pair = True
+
     def __init__(
         self, learning_rate: float = 0.002, beta1: float = 0.9, beta2: float = 0.999, **kwargs: Any
     ) -> None:
@@ -229,6 +233,8 @@ class RMSProp(RuledOptimizer):
 class AdaDelta(RuledOptimizer):
     """Scales a step by the ratio of earlier steps to earlier gradients. It has no use for a learning rate."""
 
+    _state_is_pair = True
+
     def __init__(self, rho: float = 0.9, epsilon: float = 1e-5, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.rho, self.epsilon = rho, epsilon
@@ -243,6 +249,8 @@ class AdaDelta(RuledOptimizer):
 @Optimizer.register
 class Ftrl(RuledOptimizer):
     """Follow the regularised leader, with the L1 penalty `lamda1`."""
+
+    _state_is_pair = True
 
     def __init__(
         self, lamda1: float = 0.01, learning_rate: float = 0.1, beta: float = 1, **kwargs: Any

@@ -116,9 +116,12 @@ class Optimizer:
             )
         return self.create_state(index, weight)
 
+    def _split_master(self, index: Index, state: Any) -> tuple[NDArray, Any]:
+        return state
+
     def update_multi_precision(self, index: Any, weight: Any, grad: Any, state: Any) -> None:
         if self.multi_precision and self._wants_master(weight):
-            master, inner_state = state
+            master, inner_state = self._split_master(index, state)
             self.update(index, master, grad.astype("float32"), inner_state)
             master.astype(weight.dtype).copyto(weight)
         else:
@@ -145,7 +148,8 @@ class Optimizer:
     def _set_current_context(self, device_id: int) -> None:
         self._index_update_count = self._all_index_update_counts.setdefault(device_id, {})
 
-    def _update_count(self, index: Index | Sequence[Index]) -> None:
+    def _update_count(self, index: Any) -> None:
+        """For one index, or for a list of them."""
         counts, start = self._index_update_count, self.begin_num_update
         for one in index if isinstance(index, list | tuple) else [index]:
             counts[one] = count = counts.get(one, start) + 1

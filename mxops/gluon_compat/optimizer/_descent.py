@@ -156,7 +156,8 @@ class LBSGD(RuledOptimizer):
             lr *= self._warmup_multiplier(gathered["num_cums"])
         self._apply([index], [weight], [total], [states], [lr], [wd], multi_precision)
 
-    _step = _Momentum._step  # type: ignore[assignment]
+    def _step(self, lr: float, wd: float, t: int) -> Step:
+        return rules.sgd, self._settings(lr=lr, wd=wd, momentum=float(self.momentum))
 
 
 @Optimizer.register
@@ -197,6 +198,8 @@ class Signum(RuledOptimizer):
 @Optimizer.register
 class DCASGD(RuledOptimizer):
     """SGD that adds lamda * grad^2 * (weight - previous weight) to a gradient, to make up for its delay."""
+
+    _state_is_pair = True
 
     def __init__(self, momentum: float = 0.0, lamda: float = 0.04, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -63,6 +63,8 @@ class RuledOptimizer(Optimizer):
     _groups_weights: ClassVar[bool] = True
     # Whether a multi-precision state is (state, master), and not (master, state).
     _master_last: ClassVar[bool] = False
+    # Whether `create_state` gives two arrays, which could be taken for a master and a state.
+    _state_is_pair: ClassVar[bool] = False
 
     def _step(self, lr: float, wd: float, t: int) -> Step:
         """The rule and its settings for the t-th update of a weight."""
@@ -114,7 +116,8 @@ class RuledOptimizer(Optimizer):
         states: list[Any],
     ) -> bool:
         """Updates all the weights, if that gives what updating them in turn would."""
-        if not self._groups_weights or _has_hooks(type(self)) or not _HOOKS.isdisjoint(vars(self)):
+        cls: type = type(self)
+        if not self._groups_weights or _has_hooks(cls) or not _HOOKS.isdisjoint(vars(self)):
             return False
         if self.lr_scheduler is not None:
             counts = [self._index_update_count.get(index, self.begin_num_update) for index in indices]
@@ -127,7 +130,7 @@ class RuledOptimizer(Optimizer):
     def _split_master(self, index: Index, state: Any) -> tuple[NDArray, Any]:
         if isinstance(state, tuple | list) and len(state) == 2:
             master, inner = reversed(state) if self._master_last else state
-            if isinstance(master, NDArray):
+            if isinstance(master, NDArray) and not (self._state_is_pair and isinstance(inner, NDArray)):
                 return master, inner
         raise MXNetError(
             f"the state of weight {index!r} has no float32 copy: it predates the cast to a half type"

@@ -20,7 +20,10 @@ OPTIONS = {
     "Signum": [{"momentum": 0.0}, {"momentum": 0.7, "wd_lh": 0.2}],
     "LARS": [{}, {"momentum_correction": False} | MOMENTUM, MOMENTUM | {"eta": 0.5, "eps": 0.1}],
     "LBSGD": [
-        *({"warmup_strategy": name, "batch_scale": 2, "updates_per_epoch": 1} for name in ("linear", "power2", "sqrt", "lars", "none")),
+        *(
+            {"warmup_strategy": name, "batch_scale": 2, "updates_per_epoch": 1}
+            for name in ("linear", "power2", "sqrt", "lars", "none")
+        ),
         {"batch_scale": 3, "updates_per_epoch": 2, "begin_epoch": 1, "warmup_epochs": 2},
         MOMENTUM,
     ],
@@ -36,7 +39,7 @@ OPTIONS = {
     "RMSProp": [{"clip_weights": 0.5}, {"centered": True, "gamma2": 0.6}, {"gamma1": 0.7} | EPSILON],
     "Ftrl": [{"lamda1": 0.3, "beta": 2.0}],
     "Test": [{}],
-}  # fmt: skip
+}
 
 
 def train(mx, random, optimizer, dtype="float32", stype="default", sparse=False, steps=4, count=2):
@@ -76,7 +79,8 @@ def steps(mx, random, subject, sparse, **options):
     return train(mx, random, mx.optimizer.create(subject, **USUAL | options), sparse=sparse)
 
 
-@cases.each(*LAST, looseness=4)  # for a norm, MXNet squares in float16
+@cases.each(*(row for row in LAST if row["subject"] != "LARS"))
+@cases.each(*(row for row in LAST if row["subject"] == "LARS"), looseness=10)  # MXNet squares in float16
 def multi_precision(mx, random, subject, **options):
     optimizer = mx.optimizer.create(subject, multi_precision=True, **USUAL | options)
     return train(mx, random, optimizer, "float16")
@@ -253,11 +257,23 @@ def schedule(mx, random, subject, updates, **options):
 
 
 @cases.each(
-    *({"subject": "LRScheduler"} | bad for bad in (
-        {}, {"warmup_steps": -1}, {"warmup_steps": 1.0}, {"warmup_begin_lr": 1}, {"warmup_mode": "x"})),
+    *(
+        {"subject": "LRScheduler"} | bad
+        for bad in (
+            {},
+            {"warmup_steps": -1},
+            {"warmup_steps": 1.0},
+            {"warmup_begin_lr": 1},
+            {"warmup_mode": "x"},
+        )
+    ),
     *({"subject": "FactorScheduler"} | bad for bad in ({"step": 0}, {"step": 1, "factor": 2})),
     *({"subject": "MultiFactorScheduler", "step": step} for step in ([], (1, 2), [2, 2], [0, 1], 3)),
-    *({"subject": name, "max_update": bad} for name in ("PolyScheduler", "CosineScheduler") for bad in (0, 2.0)),
-)  # fmt: skip
+    *(
+        {"subject": name, "max_update": bad}
+        for name in ("PolyScheduler", "CosineScheduler")
+        for bad in (0, 2.0)
+    ),
+)
 def bad_schedule(mx, random, subject, **options):
     return getattr(mx.lr_scheduler, subject)(**options)(1)
