@@ -60,8 +60,9 @@ class KVStore(KVStoreBase):
     Everything happens at once, so `priority` has nothing to order.
     """
 
-    def __init__(self, name: str = "local") -> None:
-        self._name = name
+    def __init__(self, handle: str) -> None:
+        """`create` makes stores. The handle is the type's name."""
+        self._name = handle
         self._values: dict[Key, NDArray] = {}
         self._updater: Any = None
         self._threshold: float | None = None

@@ -45,6 +45,11 @@ def updated(
     return target.to(weight.dtype)
 
 
+def float32_states(*names: str) -> dict[str, Any]:
+    """The table's rules for the states of a multi-precision update."""
+    return {"auxiliary": names, "dtypes": lambda *_: dict.fromkeys(names, torch.float32)}
+
+
 def scale_in(rescale_grad: Tensor) -> float:
     if rescale_grad.numel() != 1:
         raise MXNetError(f"expected one value as rescale_grad, got the shape {tuple(rescale_grad.shape)}")
@@ -93,7 +98,7 @@ def sgd_mom_update(
     )
 
 
-@operator("mp_sgd_update", auxiliary=("weight32",))
+@operator("mp_sgd_update", **float32_states("weight32"))
 def mp_sgd_update(
     weight: Tensor,
     grad: Tensor,
@@ -117,7 +122,7 @@ def mp_sgd_update(
     )
 
 
-@operator("mp_sgd_mom_update", auxiliary=("mom", "weight32"))
+@operator("mp_sgd_mom_update", **float32_states("mom", "weight32"))
 def mp_sgd_mom_update(
     weight: Tensor,
     grad: Tensor,
@@ -170,7 +175,7 @@ def nag_mom_update(
     )
 
 
-@operator("mp_nag_mom_update", auxiliary=("mom", "weight32"))
+@operator("mp_nag_mom_update", **float32_states("mom", "weight32"))
 def mp_nag_mom_update(
     weight: Tensor,
     grad: Tensor,

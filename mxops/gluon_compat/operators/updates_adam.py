@@ -5,7 +5,7 @@ from torch import Tensor
 
 from mxops.gluon_compat.operators import _update_rules as rules
 from mxops.gluon_compat.operators._table import operator
-from mxops.gluon_compat.operators.updates import scale_in, updated
+from mxops.gluon_compat.operators.updates import float32_states, scale_in, updated
 
 
 @operator("adam_update", "_sparse_adam_update", auxiliary=("mean", "var"))
@@ -74,7 +74,7 @@ def adamw_update(
     )
 
 
-@operator("_mp_adamw_update", auxiliary=("mean", "var", "weight32"))
+@operator("_mp_adamw_update", **float32_states("mean", "var", "weight32"))
 def mp_adamw_update(
     weight: Tensor,
     grad: Tensor,
@@ -178,7 +178,11 @@ def lamb_update_phase1(
     )
 
 
-@operator("mp_lamb_update_phase1", auxiliary=("mean", "var"))
+@operator(
+    "mp_lamb_update_phase1",
+    auxiliary=("mean", "var"),
+    dtypes=lambda *_: dict.fromkeys(["mean", "var", "weight32"], torch.float32),
+)
 def mp_lamb_update_phase1(
     weight: Tensor,
     grad: Tensor,
@@ -240,7 +244,11 @@ def lamb_update_phase2(
     )
 
 
-@operator("mp_lamb_update_phase2", auxiliary=("weight32",))
+@operator(
+    "mp_lamb_update_phase2",
+    auxiliary=("weight32",),
+    dtypes=lambda *_: dict.fromkeys(["g", "r1", "r2", "weight32"], torch.float32),
+)
 def mp_lamb_update_phase2(
     weight: Tensor,
     g: Tensor,

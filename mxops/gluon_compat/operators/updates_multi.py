@@ -16,15 +16,17 @@ from mxops.gluon_compat.operators.updates import scale_in, updated
 Results = tuple[Tensor, ...]
 
 
-def _layout(each: str, last: str = "", count: str = "num_weights") -> dict[str, Callable[[Attributes], Any]]:
+def _layout(each: str, last: str = "", count: str = "num_weights") -> dict[str, Callable[..., Any]]:
     """The table's rules for inputs named `each` for every weight, and then `last`."""
 
     def names(attributes: Attributes, stems: Sequence[str]) -> list[str]:
         return [f"{stem}{index}" for index in range(attributes[count]) for stem in stems]
 
+    in_float32 = each.split()[2:] if "weight32" in each else []
     return {
         "variadic_names": lambda attributes: names(attributes, each.split()) + last.split(),
         "auxiliary": lambda attributes: names(attributes, each.split()[2:]),
+        "dtypes": lambda attributes, _: dict.fromkeys(names(attributes, in_float32), torch.float32),
         "outputs": lambda attributes: attributes[count],
     }
 
