@@ -1,11 +1,18 @@
 """MXNet 1.9.1's interface on PyTorch. `install()` makes `import mxnet` give this package."""
 
+import os
+
+import torch
+
 from mxops.gluon_compat._alias import install
 from mxops.gluon_compat._lazy import submodules
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
 
 __version__ = "1.9.1"  # libraries test it, so it is the version of MXNet that this package stands for
+
+# A forked child would wait forever for OpenMP's threads, which it does not have.
+os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 _SHORT_NAMES = {
     "img": "image",

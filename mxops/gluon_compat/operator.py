@@ -81,8 +81,17 @@ class CustomOpProp:
     def infer_storage_type(self, in_stype: list[str]) -> tuple[Any, ...]:
         return in_stype, *self._for_results_and_states("default")
 
-    def infer_storage_type_backward(self, *stypes: list[str]) -> tuple[Any, ...]:
-        return tuple(["default"] * len(group) for group in stypes)
+    def infer_storage_type_backward(
+        self,
+        ograd_stype: list[str],
+        in_stype: list[str],
+        out_stype: list[str],
+        igrad_stype: list[str],
+        aux_stype: list[str],
+    ) -> tuple[Any, ...]:
+        return tuple(
+            ["default"] * len(group) for group in (ograd_stype, in_stype, out_stype, igrad_stype, aux_stype)
+        )
 
     def declare_backward_dependency(
         self, out_grad: list[int], in_data: list[int], out_data: list[int]

@@ -29,7 +29,15 @@ __all__ = [
     "use_np_shape",
 ]
 
-get_gpu_count, get_gpu_memory, getenv = num_gpus, gpu_memory_info, os.getenv
+get_gpu_count = num_gpus
+
+
+def get_gpu_memory(gpu_dev_id: int) -> tuple[int, int]:
+    return gpu_memory_info(gpu_dev_id)
+
+
+def getenv(name: str) -> str | None:
+    return os.getenv(name)
 
 
 def setenv(name: str, value: str | None) -> None:

@@ -12,7 +12,7 @@ import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, nd
 from mxops.gluon_compat.gluon import contrib, nn
 from mxops.gluon_compat.operators._table import OPERATORS
-from mxops.gluon_compat.operators.convolution import convolution, graph_convolution
+from mxops.gluon_compat.operators.convolution import _in_graphs, convolution
 
 from differential import Random, load_cases, load_recording, raises
 
@@ -95,7 +95,7 @@ def test_half_types_run_on_cpu(family, dtype):
 
 def test_graph_convolution_only_changes_the_memory_layout():
     data, weight = torch.randn(2, 3, 5, 5), torch.randn(4, 3, 2, 2)
-    got = graph_convolution(data, weight, None, kernel=(2, 2), num_filter=4)
+    got = _in_graphs(data, weight, None, kernel=(2, 2), num_filter=4)
     assert got.is_contiguous(memory_format=torch.channels_last)
     torch.testing.assert_close(got, convolution(data, weight, kernel=(2, 2), num_filter=4))
 

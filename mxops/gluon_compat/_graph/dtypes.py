@@ -11,13 +11,29 @@ from mxops.gluon_compat.base import MXNetError
 _BY_FLAG = {str(flag): dtype for dtype, flag in TYPE_FLAGS.items()}
 
 _FIXED_RESULTS = {
+    "_contrib_allclose": torch.uint8,
+    "_contrib_getnnz": torch.int64,
     "_contrib_index_array": torch.int64,
+    "_sample_unique_zipfian": torch.int64,
+    "mp_lamb_update_phase1": torch.float32,
+    "multi_sum_sq": torch.float32,
     "_image_to_tensor": torch.float32,
     "all_finite": torch.float32,
     "multi_all_finite": torch.float32,
     "shape_array": torch.int64,
     "size_array": torch.int64,
 }
+_MIXED_PRECISION = (torch.float16, torch.bfloat16, torch.float32)
+_STRICT = (
+    "elemwise_",
+    "broadcast_",
+    "FullyConnected",
+    "Convolution",
+    "Deconvolution",
+    "Concat",
+    "dot",
+    "batch_dot",
+)
 # Inputs that hold positions or lengths, in a dtype of their own.
 _FREE_INPUTS = {"condition", "index", "indices", "length", "sequence_length", "shape_like", "data_lengths"}
 _FREE_INPUTS_OF = {
@@ -36,11 +52,23 @@ def _tied_inputs(node: Node) -> list[tuple[str, Entry]]:
     return [(name, entry) for name, entry in node.named_inputs() if name not in _FREE_INPUTS and name != free]
 
 
+def _chosen_dtype(node: Node) -> torch.dtype | None:
+    chosen = node.setting("dtype") or node.setting("out_dtype")
+    return None if chosen in (None, -1) else torch_dtype(chosen)
+
+
 def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype | None]:
     assert node.op
     name, count = node.op.name, len(node.output_names)
-    chosen = node.setting("dtype")
-    chosen = None if chosen is None else torch_dtype(chosen)
+    chosen = _chosen_dtype(node)
+    if name == "_histogram":
+        return [torch.int64, common]
+    if name == "_sample_multinomial":
+        return [chosen, common][:count]
+    if name == "_np_cumsum" and common == torch.bool:
+        return [chosen or torch.int64]
+    if name == "amp_cast" and common not in (None, *_MIXED_PRECISION):
+        return [common]
     if name == "topk":
         return {"both": [common, chosen], "indices": [chosen]}.get(str(node.setting("ret_typ")), [common])
     if (
@@ -53,6 +81,8 @@ def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype |
         return [node.op.function(torch.ones(0, dtype=common), **node.attributes).dtype]  # these may widen
     if name.endswith("Embedding"):
         return [common or chosen]
+    if name.startswith(("_sample_", "_random_")) and "dtype" in node.op.parsers:
+        chosen = chosen or (torch.int32 if name == "_random_randint" else torch.float32)
     return [_FIXED_RESULTS.get(name) or chosen or (common if node.inputs else torch.float32)] * count
 
 
@@ -64,7 +94,7 @@ def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
     special = op.dtypes(attributes, torch.float16) if op.dtypes else {}
     plain = [entry for name, entry in tied if name not in special]
     common = next((known[entry] for entry in plain if entry in known), None)
-    converts = node.setting("dtype") is not None or op.name in _FIXED_RESULTS
+    converts = _chosen_dtype(node) is not None or op.name in _FIXED_RESULTS
     if common is None and not converts:
         common = known.get((node, 0))
     if op.name.endswith("Embedding"):
@@ -73,7 +103,7 @@ def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
         special = op.dtypes(attributes, common) if op.dtypes else {}
         for name, entry in tied:
             known.setdefault(entry, special.get(name, common))
-        if op.name.startswith(("elemwise_", "broadcast_")) and len({known[entry] for entry in plain}) > 1:
+        if op.name.startswith(_STRICT) and len({known[entry] for entry in plain}) > 1:
             got = " and ".join(dtype_name(known[entry]) for entry in plain)
             raise MXNetError(f"{node}: expected inputs of one dtype, got {got}")
     for entry, dtype in zip(node.results(), _result_dtypes(node, common), strict=True):

@@ -51,7 +51,7 @@ class _Writer:
             arguments += ", ".join(
                 f"{key}={self.constant(attributes[key])}" for key in op.parsers if key in attributes
             )
-        call, targets = f"{self.constant(op.function)}({arguments})", self.declare(node)
+        call, targets = f"{self.constant(op.in_graphs or op.function)}({arguments})", self.declare(node)
         if callable(op.outputs) or len(op.outputs) > 1:
             return f"({targets}) = as_tuple({call})"
         return f"{targets[:-2]} = {call}"

@@ -316,6 +316,9 @@ def invoke_dense(op: Operator, inputs: Sequence[NDArray], attributes: Attributes
         ctx = current_context()
     if not inputs and "ctx" in op.parsers:
         attributes = attributes | {"ctx": ctx}
+        if out is not None:
+            like = {"shape": outs[0].shape, "dtype": outs[0]._tensor.dtype}
+            attributes |= {key: like[key] for key in like if key in op.parsers and not attributes.get(key)}
     arguments = op.arrange(tensors, attributes) if op.optional or len(tensors) != len(op.inputs) else tensors
     try:
         result = op.function(*arguments, **attributes)

@@ -44,6 +44,8 @@ class Operator:
     shapes_from_all: Callable[[Attributes, Sequence[Shape]], Mapping[str, Shape]] | None = None
     # Their dtypes, where these are not the first input's.
     dtypes: Callable[[Attributes, torch.dtype], Mapping[str, torch.dtype]] | None = None
+    # A variant for graphs, where results need not be contiguous.
+    in_graphs: Callable[..., Any] | None = None
     # Shapes and dtypes of the results as meta tensors, if `function` cannot run on those.
     meta: Callable[..., Any] | None = None
 

@@ -66,8 +66,19 @@ def _steps(kernel: Shape, stride: Shape, dilate: Shape, pad: Shape) -> tuple[Sha
     )
 
 
+def _in_graphs(data: Tensor, *weights: Tensor | None, **attributes: Any) -> Tensor:
+    """`convolution` for graphs, which lay images out with their channels last in memory.
+
+    The pooling and normalisation that follow are several times faster so. An NDArray would be copied back.
+    """
+    is_image = data.dim() == 4 and attributes.get("layout") != "NHWC"
+    if is_image and data.is_cpu and data.dtype is torch.float32:
+        data = data.contiguous(memory_format=torch.channels_last)
+    return convolution(data, *weights, **attributes)  # type: ignore[arg-type]
+
+
 @operator("Convolution_v1", optional=_BIAS, shapes=_shapes)
-@operator("Convolution", optional=_BIAS, shapes=_shapes)
+@operator("Convolution", optional=_BIAS, shapes=_shapes, in_graphs=_in_graphs)
 def convolution(
     data: Tensor,
     weight: Tensor,
@@ -91,17 +102,6 @@ def convolution(
     data, weight = _channels_first(data, weight, bias, kernel, num_filter, num_group, last, False)
     result = torch.convolution(data, weight, bias, stride, pad, dilate, False, (0,) * len(kernel), num_group)
     return result.movedim(1, -1) if last else result
-
-
-def graph_convolution(data: Tensor, *weights: Tensor | None, **attributes: Any) -> Tensor:
-    """`convolution` for graphs, which lay images out with their channels last in memory.
-
-    The pooling and normalisation that follow are several times faster so. An NDArray would be copied back.
-    """
-    is_image = data.dim() == 4 and attributes.get("layout") != "NHWC"
-    if is_image and data.is_cpu and data.dtype is torch.float32:
-        data = data.contiguous(memory_format=torch.channels_last)
-    return convolution(data, *weights, **attributes)  # type: ignore[arg-type]
 
 
 def _padding_for(

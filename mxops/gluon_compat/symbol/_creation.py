@@ -68,12 +68,12 @@ def var(
 Variable = var
 
 
-def Group(symbols: Iterable[Symbol]) -> Symbol:
+def Group(symbols: Iterable[Symbol], create_fn: type[Symbol] = Symbol) -> Symbol:
     """One symbol with the outputs of all."""
     members = list(symbols)
     if not members or not all(isinstance(member, Symbol) for member in members):
         raise TypeError(f"expected a list of symbols, got {members}")
-    return Symbol([entry for member in members for entry in member._heads])
+    return create_fn([entry for member in members for entry in member._heads])
 
 
 def load(fname: str | os.PathLike[str]) -> Symbol:

@@ -1,7 +1,6 @@
 """The loader, which reads a dataset in batches."""
 
 import multiprocessing
-import os
 import pickle
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -23,10 +22,6 @@ from mxops.gluon_compat.gluon.data.sampler import BatchSampler, RandomSampler, S
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 __all__ = ["DataLoader"]
-
-# For the pools that libraries fork: a child would wait forever for OpenMP's threads, which it does not have.
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
 
 def _as_in_context(data: Any, ctx: Context) -> Any:
