@@ -1,5 +1,5 @@
 // The Python module. Its functions enter the dispatcher without boxing their arguments, and leave whatever is
-// unusual (a subclass, a function mode, an argument of another type) to torch.ops.
+// unusual (a subclass, a function mode, a keyword, an argument of another type) to torch's boxed call.
 #include <ATen/PythonTorchFunctionTLS.h>
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
@@ -66,21 +66,22 @@ PyObject* wrap(std::tuple<Tensor, Tensor>&& pair) {
   return Py_BuildValue("(NN)", wrap(std::move(std::get<0>(pair))), wrap(std::move(std::get<1>(pair))));
 }
 
-PyObject* call_torch_ops(const char* name, PyObject* const* args, Py_ssize_t count) {
-  const py::object op = py::module::import("torch").attr("ops").attr("mxops").attr(name);
-  return PyObject_Vectorcall(op.ptr(), args, count, nullptr);
+// mxops/ops/_registration.py keeps the boxed call under this name.
+PyObject* call_boxed(const char* name, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
+  const py::object op = py::module::import("torch").attr("ops").attr("mxops").attr(name).attr("_boxed");
+  return PyObject_Vectorcall(op.ptr(), args, count, keywords);
 }
 
 template <Name OpName, class Result, class... Args>
 PyMethodDef method(Op<OpName, Result(Args...)>) {
-  PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t) = [](PyObject*, PyObject* const* args,
-                                                                      Py_ssize_t count) -> PyObject* {
+  PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t, PyObject*) =
+      [](PyObject*, PyObject* const* args, Py_ssize_t count, PyObject* keywords) -> PyObject* {
     HANDLE_TH_ERRORS
     std::tuple<Parsed<Args>...> parsed;
     PyObject* const* next = args;
-    if (count != sizeof...(Args) || at::impl::torch_function_mode_enabled() ||
+    if (keywords || count != sizeof...(Args) || at::impl::torch_function_mode_enabled() ||
         !std::apply([&](auto&... value) { return (parse(*next++, value) && ...); }, parsed)) {
-      return call_torch_ops(OpName.text, args, count);
+      return call_boxed(OpName.text, args, count, keywords);
     }
     return wrap([&] {
       const py::gil_scoped_release unlocked;
@@ -88,8 +89,8 @@ PyMethodDef method(Op<OpName, Result(Args...)>) {
     }());
     END_HANDLE_TH_ERRORS
   };
-  return {OpName.text, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL,
-          nullptr};
+  return {OpName.text, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)),
+          METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
 PyObject* isa(PyObject*, PyObject*) { return PyUnicode_FromString(cpu::isa_name(cpu::active_isa)); }

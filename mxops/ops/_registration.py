@@ -26,6 +26,16 @@ __all__ = [
 
 ops = torch.ops.mxops
 
+
+def _skip_boxing() -> None:
+    """Sends calls of `torch.ops.mxops.NAME` through the binary's function too, which saves about 1 us."""
+    for name, function in vars(native).items():
+        if not name.startswith("_") and (packet := getattr(ops, name, None)):
+            packet._boxed, packet._op = packet._op, function
+
+
+_skip_boxing()
+
 InDims = Sequence[int | None]
 
 
