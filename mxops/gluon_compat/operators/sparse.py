@@ -1,4 +1,4 @@
-"""Operators that are meant for sparse arrays, as they act on dense values. ndarray/sparse has their sparse forms."""
+"""Operators for sparse arrays, as they act on dense values. ndarray/sparse has their sparse forms."""
 
 from typing import Literal
 

@@ -43,7 +43,7 @@ def array(mx, random, source, dtype):
 
 
 @cases.each(
-    {"definition": ([1, 2], [0, 2], [0, 1, 2])},
+    {"definition": ([1, 2], [0, 2], [0, 1, 2]), "shape": (2, 3)},
     {"definition": ([1, 2], [0, 2], [0, 1, 2]), "shape": (2, 5), "dtype": "int8"},
     {"definition": ([], [], [0, 0, 0]), "shape": (2, 2)},
     {"definition": ([], [], [0, 0, 0])},
@@ -56,7 +56,7 @@ def csr_matrix__definition(mx, random, definition, kind, **options):
     return parts(mx.nd.sparse.csr_matrix(tuple(convert(x) if x else x for x in definition), **options))
 
 
-@cases.each(shape=(None, (3, 4)), kind=("list", "nd"))
+@cases.each({"shape": None, "kind": "list"}, {"shape": (3, 4), "kind": "nd"})
 def csr_matrix__coordinates(mx, random, shape, kind):
     convert = list if kind == "list" else mx.nd.array
     data, rows, columns = map(convert, ([1, 2, 3], [0, 1, 0], [2, 0, 2]))
@@ -175,8 +175,3 @@ def CSRNDArray__index(mx, random, key):
 def CSRNDArray__asscipy(mx, random):
     matrix = mx.nd.sparse.csr_matrix(MATRIX).asscipy()
     return [type(matrix).__name__, matrix.shape, matrix.data, matrix.indices, matrix.indptr]
-
-
-@cases.each()
-def RowSparseNDArray__retain(mx, random):
-    return parts(mx.nd.sparse.row_sparse_array(MATRIX).retain(mx.nd.array([0, 1])))

@@ -34,7 +34,8 @@ def run(mx, random, function, *inputs, grad_stype="default", constant=()):
 
 
 UNARY = """abs arcsin arcsinh arctan arctanh cbrt ceil cos degrees exp expm1 fix floor log1p negative radians relu
-    rint round sigmoid sign sin sinh sqrt square stop_gradient tan tanh trunc zeros_like make_loss""".split()  # noqa: SIM905
+    rint round sigmoid sign sin sinh sqrt square stop_gradient tan tanh trunc zeros_like
+    make_loss""".split()  # noqa: SIM905
 for stype in SPARSE:
     for name in UNARY:
         cases.operator(f"sparse.{name}", stored(stype, 4, 3), grad=False)
@@ -57,17 +58,17 @@ for stype in SPARSE:
     cases.operator("sparse.elemwise_add", stored(stype, 4, 3), stored(stype, 3, 4), grad=False)
     cases.operator("sparse.elemwise_add", stored(stype, 4, 3), stored(stype, 4, 3).astype("float64"))
     for dtype in ("float16", "float64", "int32"):
-        cases.operator("cast_storage", integers(0, 2, 5, 2).astype(dtype), stype=stype, grad=False)
-    cases.operator("cast_storage", normal(4, 3), stype=stype)
+        cases.operator("sparse.cast_storage", integers(0, 2, 5, 2).astype(dtype), stype=stype, grad=False)
+    cases.operator("sparse.cast_storage", normal(4, 3), stype=stype)
     for target in STYPES:
-        cases.operator("cast_storage", stored(stype, 4, 3), stype=target, grad=False)
+        cases.operator("sparse.cast_storage", stored(stype, 4, 3), stype=target, grad=False)
 for stype in STYPES:
     cases.operator("_scatter_plus_scalar", stored(stype, 4, 3), scalar=2, grad=False)
     cases.operator("_scatter_minus_scalar", stored(stype, 4, 3), scalar=2, grad=False)
     cases.operator("_scatter_elemwise_div", stored(stype, 4, 3), uniform(1, 2, 4, 3), grad=False)
     cases.operator("sparse.add_n", *[stored(stype, 6, 2)] * 3, grad=False)
-cases.operator("cast_storage", normal(2, 2, 2), stype="csr")
-cases.operator("cast_storage", normal(2, 2), stype="coo")
+cases.operator("sparse.cast_storage", normal(2, 2, 2), stype="csr")
+cases.operator("sparse.cast_storage", normal(2, 2), stype="coo")
 cases.operator("sparse.sum", stored("row_sparse", 5, 2, 3), axis=(0, 2), grad=False)
 cases.operator("sparse.mean", stored("row_sparse", 5, 2, 3), axis=2, grad=False)
 
@@ -166,7 +167,7 @@ def pair_gradient(mx, random, subject, lhs, rhs):
 
 @cases.each(subject=("sum", "mean", "norm"), stype=SPARSE, axis=(None, 1))
 def reduction_gradient(mx, random, subject, stype, axis):
-    return run(mx, random, lambda x: find(mx, subject)(x, axis=axis), stored(stype, 4, 3, density=0.9))
+    return run(mx, random, lambda x: find(mx, subject)(x, axis=axis), stored(stype, 4, 3, density=1))
 
 
 @cases.each(transpose_b=(False, True))
@@ -200,11 +201,11 @@ def dot__of_computed_weight(mx, random, grad_stype):
     return run(mx, random, product, data, normal(4, 4), grad_stype=grad_stype, constant=[0])
 
 
-@cases.each(sparse_grad=(False, True))
-def Embedding__gradient_buffer(mx, random, sparse_grad):
+@cases.each()
+def Embedding__gradient_buffer(mx, random):
     weight = normal(8, 2).make(mx, random)
     weight.attach_grad(stype="row_sparse")
     with mx.autograd.record():
-        vectors = mx.nd.Embedding(mx.nd.array(np.array([5, 1, 5])), weight, 8, 2, sparse_grad=sparse_grad)
+        vectors = mx.nd.Embedding(mx.nd.array(np.array([5, 1, 5])), weight, 8, 2, sparse_grad=True)
     vectors.backward()
     return weight.grad

@@ -13,7 +13,7 @@ from mxops.gluon_compat.ndarray._functions import subtract as _subtract
 from mxops.gluon_compat.ndarray._namespace import fill
 from mxops.gluon_compat.ndarray.sparse._arrays import BaseSparseNDArray, CSRNDArray, RowSparseNDArray
 from mxops.gluon_compat.ndarray.sparse._arrays import from_parts as _from_parts  # noqa: F401
-from mxops.gluon_compat.ndarray.sparse._conversion import cast_storage
+from mxops.gluon_compat.ndarray.sparse._conversion import cast_storage, dot
 from mxops.gluon_compat.ndarray.sparse._creation import array, csr_matrix, empty, row_sparse_array, zeros
 from mxops.gluon_compat.operators._table import OPERATORS
 
@@ -26,6 +26,7 @@ __all__ = [
     "cast_storage",
     "csr_matrix",
     "divide",
+    "dot",
     "empty",
     "multiply",
     "row_sparse_array",

@@ -250,7 +250,7 @@ class BaseSparseNDArray(NDArray):
 
 
 class CSRNDArray(BaseSparseNDArray):
-    """A matrix whose row i has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives."""
+    """Row i has the values `data[indptr[i]:indptr[i + 1]]`, in the columns that `indices` gives."""
 
     __slots__ = ()
     stype = "csr"

@@ -1,8 +1,9 @@
 """Changes of storage type, for arrays of any."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from mxops.gluon_compat._expression import describe
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray.sparse._arrays import convert
@@ -18,9 +19,17 @@ def _cast(op: Operator, inputs: Sequence[NDArray], attributes: Attributes) -> ND
     return convert(data, stype, data._ctx)
 
 
-def cast_storage(data: NDArray, stype: str | None = None, out: Any = None, name: str | None = None) -> Any:
-    """A copy with the storage type 'default', 'csr' or 'row_sparse'."""
-    if not isinstance(data, NDArray):
-        raise AssertionError(f"cast_storage: expected an NDArray, got {type(data).__name__}")
-    op = OPERATORS["cast_storage"]
-    return dispatch(op, (data,), op.parse({"stype": stype}), out)
+def _for_any_storage(name: str) -> Callable[..., Any]:
+    """An operator whose attributes can ask for a sparse result from dense inputs."""
+    op = OPERATORS[name]
+
+    def function(*args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        inputs, given = op.split_arguments(args, kwargs, NDArray)
+        return dispatch(op, [array for array in inputs if array is not None], op.parse(given), out)
+
+    describe(function, name, op, ["out", "name"])
+    return function
+
+
+cast_storage = _for_any_storage("cast_storage")
+dot = _for_any_storage("dot")

@@ -23,7 +23,7 @@ _WRITING_FORMS: dict[str, WritingForm] = {}
 
 
 def sparse_form(*names: str) -> Callable[[Form], Form]:
-    """Registers what operators do with sparse inputs. A result that it has not recorded gets the dense derivative."""
+    """What operators do with sparse inputs. A result that is not recorded gets the dense derivative."""
 
     def enter(form: Form) -> Form:
         _FORMS.update(dict.fromkeys(names, form))
@@ -33,7 +33,7 @@ def sparse_form(*names: str) -> Callable[[Form], Form]:
 
 
 def writing_form(*names: str) -> Callable[[WritingForm], WritingForm]:
-    """For operators that update arrays in place: `form(op, inputs, attributes, out)` returns what the call does."""
+    """For operators that update arrays in place. The form returns what the call does."""
 
     def enter(form: WritingForm) -> WritingForm:
         _WRITING_FORMS.update(dict.fromkeys(names, form))

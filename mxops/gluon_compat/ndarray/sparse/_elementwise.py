@@ -18,8 +18,8 @@ from mxops.gluon_compat.operators._table import Attributes, Operator
 
 _KEEP_ZERO = """
     BlockGrad _contrib_gradientmultiplier _contrib_round_ste _contrib_sign_ste _copy _div_scalar _mul_scalar
-    _scatter_minus_scalar _scatter_plus_scalar abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix floor
-    log1p make_loss negative radians relu rint round sign sin sinh sqrt square tan tanh trunc
+    _scatter_minus_scalar _scatter_plus_scalar abs arcsin arcsinh arctan arctanh cbrt ceil degrees expm1 fix
+    floor log1p make_loss negative radians relu rint round sign sin sinh sqrt square tan tanh trunc
 """.split()  # noqa: SIM905
 
 # What these give for a zero, from their scalar.

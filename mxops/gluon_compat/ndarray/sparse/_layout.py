@@ -1,7 +1,7 @@
 """The tensors that store a sparse array, and conversions between them.
 
-A row_sparse array is (data, indices) and a csr array is (data, indices, indptr). Indices are int64, sorted and
-without repeats. They are never written in place, so arrays may share them.
+A row_sparse array is (data, indices) and a csr array is (data, indices, indptr). Indices are int64, sorted
+and without repeats. They are never written in place, so arrays may share them.
 """
 
 import torch

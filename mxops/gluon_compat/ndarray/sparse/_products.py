@@ -9,7 +9,6 @@ from torch import Tensor
 import mxops
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.ndarray._array import NDArray, invoke_dense, wrap
-from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._arrays import convert, from_parts, record, rows_of
 from mxops.gluon_compat.ndarray.sparse._dispatch import dense_derivative, sparse_form
 from mxops.gluon_compat.ndarray.sparse._graph import gradient_rows, rows_gradient
