@@ -58,7 +58,7 @@ def _positions(
 
 
 def _sample(data: Tensor, y: Tensor, x: Tensor, scale: Tensor) -> Tensor:
-    """Bilinear, with zeros round the image. grid_sample would round whole positions, where the slope jumps."""
+    """Bilinear, with zeros round the image. grid_sample would blur whole positions, where slopes jump."""
     height, width = data.shape[2:]
     padded = functional.pad(data, (1, 2, 1, 2)).flatten(2).unflatten(1, (y.shape[1], -1))
     y, x = y.clamp(-1, height), x.clamp(-1, width)

@@ -33,9 +33,9 @@ def run(mx, random, function, *inputs, grad_stype="default", constant=()):
     return answer + [by_value(array.grad) for array in variables]
 
 
-UNARY = """abs arcsin arcsinh arctan arctanh cbrt ceil cos degrees exp expm1 fix floor log1p negative radians relu
-    rint round sigmoid sign sin sinh sqrt square stop_gradient tan tanh trunc zeros_like
-    make_loss""".split()  # noqa: SIM905
+UNARY = """abs arcsin arcsinh arctan arctanh cbrt ceil cos degrees exp expm1 fix floor log1p negative
+    radians relu rint round sigmoid sign sin sinh sqrt square stop_gradient tan tanh trunc
+    zeros_like make_loss""".split()  # noqa: SIM905
 for stype in SPARSE:
     for name in UNARY:
         cases.operator(f"sparse.{name}", stored(stype, 4, 3), grad=False)

@@ -58,7 +58,7 @@ def _embedding(op: Operator, inputs: Sequence[Any], attributes: Attributes) -> N
 
 def _range(attributes: Attributes, axis: int, size: int) -> range:
     begin, end = (
-        bounds[axis] if axis < len(bounds) else None for bounds in map(attributes.get, ("begin", "end"))
+        bounds[axis] if axis < len(bounds) else None for bounds in (attributes["begin"], attributes["end"])
     )
     return range(size)[begin:end]
 
