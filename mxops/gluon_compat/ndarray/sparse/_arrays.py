@@ -13,7 +13,7 @@ from mxops.gluon_compat._modes import modes
 from mxops.gluon_compat._tape import Variable
 from mxops.gluon_compat.base import MXNetError, NotSupportedForSparseNDArray, numeric_types
 from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.ndarray._array import NDArray, _shares_memory, invoke, wrap, wrap_recorded
+from mxops.gluon_compat.ndarray._array import NDArray, invoke, shares_memory, wrap, wrap_recorded
 from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._graph import Derivative, Step, gradient_rows, new_link, unchanged
 from mxops.gluon_compat.ndarray.sparse._layout import Parts
@@ -375,5 +375,5 @@ def rows_of(array: NDArray, rows: Tensor) -> Tensor:
 def with_data(array: BaseSparseNDArray, data: Tensor) -> BaseSparseNDArray:
     """A new array that stores other values in the same places."""
     old, *indices = array._parts()
-    data = data.clone() if _shares_memory(data, old) else data.contiguous()
+    data = data.clone() if shares_memory(data, old) else data.contiguous()
     return from_parts(array.stype, array._shape, (data, *indices), array._ctx)
