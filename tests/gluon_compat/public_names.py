@@ -23,6 +23,9 @@ MODULES = """
     symbol symbol.contrib symbol.image symbol.linalg symbol.random symbol.sparse test_utils util visualization
 """
 
+# Helpers of MXNet's own that only lack an underscore.
+_INTERNAL = ("backward_", "get_indexing_dispatch_code", "get_oshape_of_gather_nd_op", "indexing_key_expand")
+
 
 def parameters(thing):
     """Names, and the defaults that are plain values."""
@@ -32,7 +35,14 @@ def parameters(thing):
         return None
     plain = (bool, int, float, str, tuple, type(None))
     return [
-        [p.name, repr(p.default) if isinstance(p.default, plain) else "" if p.default is p.empty else "?"]
+        [
+            p.name,
+            repr(p.default).replace(str(Path.home()), "~")
+            if isinstance(p.default, plain)
+            else ""
+            if p.default is p.empty
+            else "?",
+        ]
         for p in found
         if p.kind not in (p.VAR_KEYWORD, p.VAR_POSITIONAL)
     ]
@@ -50,7 +60,7 @@ def record(mx):
     for path in MODULES.split():
         module = importlib.import_module(f"mxnet.{path}")
         for name, thing in sorted(vars(module).items()):
-            if name.startswith("_") or not _belongs(thing, module):
+            if name.startswith("_") or name.startswith(_INTERNAL) or not _belongs(thing, module):
                 continue
             names[f"{path}:{name}"] = parameters(thing)
             for member, value in sorted(vars(thing).items()) if inspect.isclass(thing) else ():

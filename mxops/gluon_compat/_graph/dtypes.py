@@ -12,6 +12,7 @@ _BY_FLAG = {str(flag): dtype for dtype, flag in TYPE_FLAGS.items()}
 
 _FIXED_RESULTS = {
     "_contrib_allclose": torch.uint8,
+    "_contrib_dequantize": torch.float32,
     "_contrib_getnnz": torch.int64,
     "_contrib_index_array": torch.int64,
     "_sample_unique_zipfian": torch.int64,
@@ -61,6 +62,12 @@ def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype |
     assert node.op
     name, count = node.op.name, len(node.output_names)
     chosen = _chosen_dtype(node)
+    if name.startswith("_contrib_quantize") and common:
+        limits = [torch.zeros(1), torch.ones(1)][: len(node.inputs) - 1]
+        return [
+            result.dtype
+            for result in node.op.function(torch.ones(1, dtype=common), *limits, **node.attributes)
+        ]
     if name == "_histogram":
         return [torch.int64, common]
     if name == "_sample_multinomial":

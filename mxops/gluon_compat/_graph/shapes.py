@@ -61,13 +61,15 @@ def has_open_size(node: Node) -> bool:
     return shape is not None and any(map(_is_open, shape))
 
 
-def _run(node: Node, shapes: Sequence[Shape], device: str, others: torch.dtype) -> list[Shape]:
+def _run(
+    node: Node, shapes: Sequence[Shape], device: str, first: torch.dtype, others: torch.dtype
+) -> list[Shape]:
     op = node.op
     assert op
     attributes = dict(call_attributes(node))
     if "ctx" in op.parsers:
         attributes["ctx"] = _Nowhere("cpu") if device == "meta" else Context("cpu")
-    dtypes = [torch.float32] + [others] * len(shapes)
+    dtypes = [first] + [others] * len(shapes)
     tensors = [
         torch.zeros(shape, dtype=dtype, device=device) for shape, dtype in zip(shapes, dtypes, strict=False)
     ]
@@ -78,15 +80,16 @@ def _run(node: Node, shapes: Sequence[Shape], device: str, others: torch.dtype) 
 
 
 def _result_shapes(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
+    first = torch.int8 if node.op and node.op.name == "_contrib_dequantize" else torch.float32
     try:
-        return _run(node, shapes, "meta", torch.float32)
+        return _run(node, shapes, "meta", first, torch.float32)
     except INPUT_ERRORS as error:
         try:
             if "meta" in str(error).lower() and sum(torch.Size(s).numel() for s in shapes) < _REAL_RUN_LIMIT:
                 with torch.random.fork_rng([]):  # the operator needs values
-                    return _run(node, shapes, "cpu", torch.float32)
+                    return _run(node, shapes, "cpu", first, torch.float32)
             if "int" in str(error) and len(shapes) > 1:  # its other inputs may be lengths or indices
-                return _run(node, shapes, "meta", torch.int32)
+                return _run(node, shapes, "meta", first, torch.int32)
         except INPUT_ERRORS:
             pass
         raise failure(f"{node} on the shapes {list(shapes)}", error) from error

@@ -296,6 +296,10 @@ def wrap_result(result: Tensor, inputs: Sequence[Tensor], ctx: Context, origin: 
 
 def invoke(op: Operator, inputs: Sequence[NDArray], attributes: Attributes, out: Any = None) -> Any:
     """Runs an operator with parsed attributes. The result is an array, or a list if there are several."""
+    if attributes and ("stype" in attributes or attributes.get("forward_stype")):
+        from mxops.gluon_compat.ndarray.sparse._dispatch import dispatch  # sparse arrays are subclasses
+
+        return dispatch(op, inputs, attributes, out)
     for array in inputs:
         if array.stype != "default":
             return array._invoke_sparse(op, inputs, attributes, out)

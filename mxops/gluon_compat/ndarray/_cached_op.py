@@ -26,7 +26,9 @@ class CachedOp:
         self._variables = [node for node in self._nodes if node.op is None]
         self._open = [node for node in self._nodes if has_open_size(node)]
         self._makes_constants = any(node.op and not node.inputs for node in self._nodes)
-        self._makes_sparse = any(node.op and node.op.name == "cast_storage" for node in self._nodes)
+        self._makes_sparse = any(
+            node.attributes.get("stype") or node.attributes.get("forward_stype") for node in self._nodes
+        )
         self._function = None if self._open else lower(self._heads, {}, _keeps_operators)
         self._by_shapes: dict[tuple[Shape, ...], Lowered] = {}
 

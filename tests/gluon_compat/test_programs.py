@@ -1,0 +1,37 @@
+"""Whole MXNet programs, run unmodified through the launcher, against what real MXNet printed."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*.py"))
+
+
+def assert_same(got, want, where):
+    if isinstance(want, dict):
+        assert got.keys() == want.keys(), where
+        for key in want:
+            assert_same(got[key], want[key], f"{where}.{key}")
+    elif isinstance(want, list):
+        assert len(got) == len(want), where
+        for index, item in enumerate(want):
+            assert_same(got[index], item, f"{where}[{index}]")
+    elif isinstance(want, float):
+        assert abs(got - want) <= 1e-5 + 1e-4 * abs(want), f"{where}: {got} is not {want}"
+    else:
+        assert got == want, where
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)
+def test_program_prints_what_mxnet_printed(program):
+    command = [sys.executable, "-m", "mxops.gluon_compat", str(program)]
+    run = subprocess.run(
+        command, env=os.environ | {"OMP_NUM_THREADS": "1"}, capture_output=True, text=True, timeout=240
+    )
+    assert run.returncode == 0, run.stderr
+    want = json.loads(program.with_suffix(".json").read_text())
+    assert_same(json.loads(run.stdout.splitlines()[-1]), want, program.stem)
