@@ -15,7 +15,6 @@ __all__ = [
     "add",
     "all_finite",
     "divide",
-    "dot",
     "equal",
     "greater",
     "greater_equal",
@@ -102,18 +101,6 @@ def histogram(a: NDArray, bins: "int | NDArray" = 10, range: tuple[float, float]
 
     counts, edges = np.histogram(a.asnumpy(), bins)
     return array(counts), array(edges)
-
-
-_dot = make_function("dot", OPERATORS["dot"])
-
-
-@functools.wraps(_dot, assigned=("__name__", "__qualname__", "__doc__"))
-def dot(*args: Any, **kwargs: Any) -> Any:
-    result = _dot(*args, **kwargs)
-    stype = args[4] if len(args) > 4 else kwargs.get("forward_stype")
-    if stype is None or stype in (result.stype, "None") or result is kwargs.get("out"):
-        return result
-    return result.tostype(stype)
 
 
 def _accumulating(name: str) -> Callable[..., Any]:

@@ -50,7 +50,7 @@ result = {"losses": []}
 rs = np.random.RandomState(5)
 scale, centre, calls = nd.array([1.0, 2.0, -1.0]), nd.zeros(3), nd.zeros(1)
 scale.attach_grad()
-for step in range(4):
+for _step in range(4):
     x = nd.array(rs.randn(5, 3) + 2)
     x.attach_grad()
     with autograd.record():

@@ -11,7 +11,7 @@ result = {}
 
 def keep(name, a):
     result[name] = a.asnumpy().tolist()
-    result[name + "_type"] = "%s%s" % (np.dtype(a.dtype).name, list(a.shape))
+    result[name + "_type"] = f"{np.dtype(a.dtype).name}{list(a.shape)}"
 
 
 x = nd.array(np.random.RandomState(6).permutation(24).reshape(2, 3, 4))

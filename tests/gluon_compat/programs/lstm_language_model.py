@@ -37,7 +37,7 @@ for name in sorted(params.keys()):
 trainer = gluon.Trainer(params, "sgd", {"learning_rate": 1.0})
 loss_fn = gluon.loss.SoftmaxCrossEntropyLoss()
 perplexity, norms = [], []
-for epoch in range(3):
+for _epoch in range(3):
     state, total = model.lstm.begin_state(batch_size=BATCH, func=nd.zeros, ctx=mx.cpu()), 0.0
     for i in range(0, corpus.shape[0] - 1, BPTT):
         data, target = corpus[i : i + BPTT], corpus[i + 1 : i + 1 + BPTT].reshape((-1,))

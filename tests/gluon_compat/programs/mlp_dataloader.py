@@ -26,7 +26,7 @@ for p in net.collect_params().values():
 loss_fn = gluon.loss.SoftmaxCrossEntropyLoss()
 trainer = gluon.Trainer(net.collect_params(), "sgd", {"learning_rate": 0.2, "momentum": 0.9})
 losses, accuracy = [], []
-for epoch in range(4):
+for _epoch in range(4):
     total, sizes, metric = 0.0, [], mx.metric.Accuracy()
     for data, label, weight in loader:
         with autograd.record():
