@@ -1,13 +1,16 @@
-"""`mx.np` is not implemented. Importing it works, and using it says so."""
+"""`mx.np` is not implemented. Importing it works, and calling anything in it says so."""
 
 from typing import Any
 
-from mxops.gluon_compat.util import _no_numpy_interface
+import numpy
+
+from mxops.gluon_compat.util import _numpy_name
 
 __all__: list[str] = []
 
+# MXNet takes these from NumPy as they are.
+_CONSTANTS = "bool_ e float16 float32 float64 inf int8 int32 int64 nan newaxis pi uint8"
+
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    _no_numpy_interface(f"np.{name}")
+    return getattr(numpy, name) if name in _CONSTANTS.split() else _numpy_name("np", name)

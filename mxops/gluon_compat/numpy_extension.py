@@ -1,13 +1,11 @@
-"""`mx.npx` is not implemented. Importing it works, and using it says so."""
+"""`mx.npx` is not implemented. Importing it works, and calling anything in it says so."""
 
 from typing import Any
 
-from mxops.gluon_compat.util import _no_numpy_interface
+from mxops.gluon_compat.util import _numpy_name
 
 __all__: list[str] = []
 
 
 def __getattr__(name: str) -> Any:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    _no_numpy_interface(f"npx.{name}")
+    return _numpy_name("npx", name)

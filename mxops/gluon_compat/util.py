@@ -97,6 +97,22 @@ def _no_numpy_interface(name: str) -> NoReturn:
     )
 
 
+class _NumpyName(type):
+    """A name in `mx.np` or `mx.npx`. Libraries may mention one as they are imported, but nothing can call it."""
+
+    def __getattr__(cls, name: str) -> "_NumpyName":
+        return _numpy_name(cls.__name__, name)
+
+    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
+        _no_numpy_interface(cls.__name__)
+
+
+def _numpy_name(parent: str, name: str) -> _NumpyName:
+    if name.startswith("_"):
+        raise AttributeError(name)
+    return _NumpyName(f"{parent}.{name}", (), {})
+
+
 def is_np_array() -> bool:
     return False
 

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
+from mxops.gluon_compat._alias._surroundings import GluonCVFinder, restore_numpy_names
+
 _PACKAGE = "mxops.gluon_compat"
 
 # Holds an mxnet.py that calls install(). Spawned workers inherit sys.path, but not import hooks.
@@ -38,7 +40,10 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def install() -> None:
-    """Makes `import mxnet` give `mxops.gluon_compat`, in this process and in the workers that it starts."""
+    """Makes `import mxnet` give `mxops.gluon_compat`, in this process and in the workers that it starts.
+
+    It also gives NumPy back names such as `np.int`, and lets GluonCV import beside torch 2.
+    """
     package, present = sys.modules[_PACKAGE], sys.modules.get("mxnet")
     if present not in (None, package):
         raise RuntimeError(
@@ -46,6 +51,9 @@ def install() -> None:
         )
     sys.modules["mxnet"] = package
     if not any(isinstance(finder, _Finder) for finder in sys.meta_path):
-        sys.meta_path.insert(0, _Finder())
+        sys.meta_path[:0] = [_Finder(), GluonCVFinder()]
+    restore_numpy_names()
     if STAND_IN_FOLDER not in sys.path:
         sys.path.insert(0, STAND_IN_FOLDER)
+    # GluonTS writes this name into a saved predictor, and reads back no other.
+    importlib.import_module("mxnet.context").Context.__module__ = "mxnet.context"

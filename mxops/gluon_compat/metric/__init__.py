@@ -1,5 +1,6 @@
 """Running measures of how well predictions match labels."""
 
+from mxops.gluon_compat import ndarray as ndarray  # GluonTS imports it from here
 from mxops.gluon_compat.metric._base import (
     CompositeEvalMetric,
     CustomMetric,
