@@ -20,6 +20,10 @@ def seeded_input(mx, shape, name="input"):
 def seeded_values(name, shape, gain=1.0):
     """A weight multiplies the size of its input by about `gain`; a normalization about keeps it."""
     values = noise(name, shape)
+    if name.endswith("index"):
+        return values.argsort(kind="stable").astype("float32")
+    if name.endswith("mask"):
+        return (values > -1).astype("float32")
     if name.endswith(("gamma", "var")):
         return 1 + np.float32(0.1) * values
     if len(shape) < 2 or name.endswith(("beta", "bias", "mean")):
