@@ -153,13 +153,10 @@ def compare(mxnet_python: str, rounds: int) -> None:
     ]
     theirs, ours = ({name: min(run[side][name] for run in runs) for name in runs[0][0]} for side in range(2))
     print("| Workload | MXNet | mxops | Speed-up |\n|---|--:|--:|--:|")
+    gains = {name: theirs[name] / ours[name] for name in ours}
     for name in ours:
-        print(
-            f"| {name.replace('_', ' ')} | {theirs[name]:.3g} | {ours[name]:.3g} | {theirs[name] / ours[name]:.2f}x |"
-        )
-    print(
-        f"| geometric mean | | | {statistics.geometric_mean(theirs[name] / ours[name] for name in ours):.2f}x |"
-    )
+        print(f"| {name.replace('_', ' ')} | {theirs[name]:.3g} | {ours[name]:.3g} | {gains[name]:.2f}x |")
+    print(f"| geometric mean | | | {statistics.geometric_mean(gains.values()):.2f}x |")
 
 
 if __name__ == "__main__":

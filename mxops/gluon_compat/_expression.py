@@ -76,7 +76,7 @@ class Expression:
     __div__, __rdiv__ = __truediv__, __rtruediv__
     __mod__, __rmod__ = _binary_method("mod"), _binary_method("mod", True)
     __pow__, __rpow__ = _binary_method("pow"), _binary_method("pow", True)
-    __eq__, __ne__ = _binary_method("eq"), _binary_method("ne")  # type: ignore[assignment]
+    __eq__, __ne__ = _binary_method("eq"), _binary_method("ne")
     __gt__, __ge__ = _binary_method("gt"), _binary_method("ge")
     __lt__, __le__ = _binary_method("lt"), _binary_method("le")
     __hash__ = object.__hash__

@@ -4,11 +4,15 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
+from mxops.gluon_compat._current import Current
+
 __all__ = ["AttrScope"]
 
 
 class AttrScope:
     """Inside `with AttrScope(lr_mult="0.1")`, each new symbol gets that attribute. Scopes nest."""
+
+    current = Current(lambda: _current())
 
     def __init__(self, **kwargs: str) -> None:
         if not all(isinstance(value, str) for value in kwargs.values()):

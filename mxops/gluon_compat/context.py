@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import torch
 
+from mxops.gluon_compat._current import Current
 from mxops.gluon_compat.base import MXNetError
 
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
@@ -18,12 +19,14 @@ class Context:
     All CPU contexts are torch's one CPU device. They only label arrays, as separate copies.
     """
 
+    default_ctx = Current(lambda: current_context())
     devtype2str: ClassVar[dict[int, str]] = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
     devstr2type: ClassVar[dict[str, int]] = {name: number for number, name in devtype2str.items()}
 
     def __init__(self, device_type: "str | Context", device_id: int = 0) -> None:
         if isinstance(device_type, Context):
-            device_type, device_id = device_type.device_type, device_type.device_id
+            device_id = device_type.device_id
+            device_type = device_type.device_type
         self.device_typeid: int = self.devstr2type[device_type]
         self.device_id: int = device_id
 

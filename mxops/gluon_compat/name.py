@@ -3,11 +3,15 @@
 import threading
 from typing import Any
 
+from mxops.gluon_compat._current import Current
+
 __all__ = ["NameManager", "Prefix"]
 
 
 class NameManager:
     """Numbers the unnamed, by kind: dense0, dense1. As a `with` block, it counts afresh."""
+
+    current = Current(lambda: _current())
 
     def __init__(self) -> None:
         self._counter: dict[str, int] = {}

@@ -344,6 +344,7 @@ def invoke_dense(op: Operator, inputs: Sequence[NDArray], attributes: Attributes
 def make_function(name: str, op: Operator) -> Callable[..., Any]:
     """The operator as a function on arrays, with MXNet's arguments."""
     plain_count = -1 if op.variadic or op.required else len(op.inputs)
+    out_position = len(op.inputs) + len(op.attribute_names)
 
     def function(*args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
         if len(args) == plain_count and not kwargs:
@@ -352,6 +353,8 @@ def make_function(name: str, op: Operator) -> Callable[..., Any]:
                     break
             else:
                 return invoke_dense(op, args, {}, out)
+        if len(args) == out_position + 1 and not op.variadic:
+            args, out = args[:-1], args[-1]
         inputs, given = op.split_arguments(args, kwargs, NDArray)
         if "ctx" not in op.parsers:
             given.pop("ctx", None)
