@@ -2,7 +2,7 @@
 
 from mxops.gluon_compat._lazy import submodules
 from mxops.gluon_compat.gluon.data.dataloader import DataLoader
-from mxops.gluon_compat.gluon.data.dataset import ArrayDataset, Dataset, SimpleDataset
+from mxops.gluon_compat.gluon.data.dataset import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
 from mxops.gluon_compat.gluon.data.sampler import (
     BatchSampler,
     FilterSampler,
@@ -18,6 +18,7 @@ __all__ = [
     "Dataset",
     "FilterSampler",
     "RandomSampler",
+    "RecordFileDataset",
     "Sampler",
     "SequentialSampler",
     "SimpleDataset",

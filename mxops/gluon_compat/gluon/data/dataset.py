@@ -6,8 +6,9 @@ from typing import Any
 
 from mxops.gluon_compat.gluon.data.sampler import FilterSampler, Sampler, SequentialSampler
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.recordio import MXIndexedRecordIO
 
-__all__ = ["ArrayDataset", "Dataset", "SimpleDataset"]
+__all__ = ["ArrayDataset", "Dataset", "RecordFileDataset", "SimpleDataset"]
 
 
 class Dataset:
@@ -85,6 +86,20 @@ class ArrayDataset(Dataset):
 
     def __len__(self) -> int:
         return self._length
+
+
+class RecordFileDataset(Dataset):
+    """The records of a .rec file as bytes, in the order of the .idx file beside it."""
+
+    def __init__(self, filename: str | os.PathLike[str]) -> None:
+        self.idx_file, self.filename = os.path.splitext(filename)[0] + ".idx", filename
+        self._record = MXIndexedRecordIO(self.idx_file, filename, "r")
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self._record.read_idx(self._record.keys[idx])
+
+    def __len__(self) -> int:
+        return len(self._record.keys)
 
 
 class _SampledDataset(Dataset):

@@ -2,7 +2,22 @@
 
 from mxops.gluon_compat._lazy import submodules
 from mxops.gluon_compat.gluon.data.vision import transforms
-from mxops.gluon_compat.gluon.data.vision.datasets import CIFAR10, CIFAR100, MNIST, FashionMNIST
+from mxops.gluon_compat.gluon.data.vision.datasets import (
+    CIFAR10,
+    CIFAR100,
+    MNIST,
+    FashionMNIST,
+    ImageFolderDataset,
+    ImageRecordDataset,
+)
 
-__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "transforms"]
+__all__ = [
+    "CIFAR10",
+    "CIFAR100",
+    "MNIST",
+    "FashionMNIST",
+    "ImageFolderDataset",
+    "ImageRecordDataset",
+    "transforms",
+]
 __getattr__ = submodules(globals())

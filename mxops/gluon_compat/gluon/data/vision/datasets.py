@@ -1,9 +1,10 @@
-"""Well-known image datasets, read from local files. A sample is a uint8 image and an int32 label."""
+"""Image datasets, read from local files. A sample is a uint8 image and its label."""
 
 import gzip
 import math
 import os
 import tarfile
+import warnings
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -12,10 +13,12 @@ from typing import Any
 
 import numpy as np
 
+from mxops.gluon_compat import image, recordio
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat.gluon.data.dataset import _DownloadedDataset
+from mxops.gluon_compat.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset
+from mxops.gluon_compat.image._pixels import decode_from
 
-__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST"]
+__all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
 
 _Transform = Callable[[Any, Any], Any] | None
 _Folder = str | os.PathLike
@@ -141,3 +144,51 @@ class CIFAR100(CIFAR10):
     ) -> None:
         self._label_column = int(bool(fine_label))
         super().__init__(root, train, transform)
+
+
+class ImageRecordDataset(RecordFileDataset):
+    """The images and labels of a .rec file. `flag` is 1 for RGB and 0 for grey."""
+
+    def __init__(self, filename: _Folder, flag: int = 1, transform: _Transform = None) -> None:
+        super().__init__(filename)
+        self._flag, self._transform = flag, transform
+
+    def __getitem__(self, idx: Any) -> Any:
+        source = f"record {idx} of {self.filename}"
+        header, content = recordio._unpack_from(source, super().__getitem__(idx))
+        sample = decode_from(source, content, self._flag), header.label
+        return sample if self._transform is None else self._transform(*sample)
+
+
+class ImageFolderDataset(Dataset):
+    """The images in `root`, which has a folder for each class. `synsets` has the folders' names by label."""
+
+    def __init__(self, root: _Folder, flag: int = 1, transform: _Transform = None) -> None:
+        self._root, self._flag, self._transform = os.path.expanduser(root), flag, transform
+        self._exts = [".jpg", ".jpeg", ".png"]
+        self._list_images(self._root)
+
+    def _list_images(self, root: str) -> None:
+        names = sorted(os.listdir(root))
+        self.synsets = [name for name in names if os.path.isdir(os.path.join(root, name))]
+        self.items: list[tuple[str, int]] = []
+        skipped = [os.path.join(root, name) for name in sorted(set(names) - set(self.synsets))]
+        for label, synset in enumerate(self.synsets):
+            for name in sorted(os.listdir(os.path.join(root, synset))):
+                path = os.path.join(root, synset, name)
+                if os.path.splitext(name)[1].lower() in self._exts:
+                    self.items.append((path, label))
+                else:
+                    skipped.append(path)
+        for path in skipped:
+            warnings.warn(
+                f"skipping {path}: not a {'/'.join(self._exts)} file in a class's folder", stacklevel=3
+            )
+
+    def __getitem__(self, idx: Any) -> Any:
+        path, label = self.items[idx]
+        sample = image.imread(path, self._flag), label
+        return sample if self._transform is None else self._transform(*sample)
+
+    def __len__(self) -> int:
+        return len(self.items)

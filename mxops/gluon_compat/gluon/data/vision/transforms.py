@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from mxops.gluon_compat import image
 from mxops.gluon_compat.base import numeric_types
 from mxops.gluon_compat.gluon.block import Block, HybridBlock
-from mxops.gluon_compat.gluon.data.vision import _geometry
 from mxops.gluon_compat.gluon.nn import HybridSequential, Sequential
-from mxops.gluon_compat.ndarray import NDArray, array
+from mxops.gluon_compat.ndarray import NDArray
 
 __all__ = [
     "Cast",
@@ -148,7 +148,7 @@ class CenterCrop(Block):
         self._args = (_pair(size), interpolation)
 
     def forward(self, x: NDArray) -> NDArray:
-        return _geometry.center_crop(x, *self._args)
+        return image.center_crop(x, *self._args)[0]
 
 
 class RandomResizedCrop(Block):
@@ -165,7 +165,7 @@ class RandomResizedCrop(Block):
         self._args = (_pair(size), scale, ratio, interpolation)
 
     def forward(self, x: NDArray) -> NDArray:
-        return _geometry.random_resized_crop(x, *self._args)
+        return image.random_size_crop(x, *self._args)[0]
 
 
 class Rotate(Block):
@@ -176,7 +176,7 @@ class Rotate(Block):
         self._args = (rotation_degrees, zoom_in, zoom_out)
 
     def forward(self, x: NDArray) -> NDArray:
-        return _geometry.rotate(x, *self._args)
+        return image.imrotate(x, *self._args)
 
 
 class RandomRotation(Block):
@@ -204,9 +204,7 @@ class RandomRotation(Block):
     def forward(self, x: NDArray) -> NDArray:
         if np.random.random() > self._rotate_with_proba:
             return x
-        if x.ndim == 4:
-            return _geometry.rotate(x, array(np.random.uniform(*self._limits, len(x))), *self._zooms)
-        return _geometry.rotate(x, np.random.uniform(*self._limits), *self._zooms)
+        return image.random_rotate(x, self._limits, *self._zooms)
 
 
 class _Augmentation(HybridBlock):
