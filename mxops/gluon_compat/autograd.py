@@ -1,7 +1,7 @@
 """Recording, the train and predict modes, and gradients."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from mxops.gluon_compat.ndarray._array import NDArray, unwrap, wrap, wrap_record
 __all__ = [
     "Function",
     "backward",
+    "get_symbol",
     "grad",
     "is_recording",
     "is_training",
@@ -163,6 +164,10 @@ def grad(
     return results
 
 
+def get_symbol(x: NDArray) -> NoReturn:
+    raise NotImplementedError("autograd.get_symbol: call a HybridBlock on mx.sym.var to get its graph")
+
+
 class Function:
     """A step with a derivative of its own. Subclasses define `forward` and `backward`, on arrays.
 
@@ -187,8 +192,16 @@ class Function:
                 f"a {type(self).__name__} can be called only once; make a new one for each call"
             )
         self._used = True
+        others = [type(item).__name__ for item in inputs if not isinstance(item, NDArray)]
+        if others and modes.recording:
+            raise MXNetError(
+                f"{type(self).__name__} can be recorded only on NDArrays, got a {others[0]}. "
+                "A block that calls it has to train without hybridize()"
+            )
         with _Scope(False, modes.training):
             results = self.forward(*inputs)
+        if others:
+            return results
         tensors, origin = unwrap(inputs)
         if not origin:
             return results

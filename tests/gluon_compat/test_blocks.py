@@ -176,3 +176,14 @@ def test_global_norm_does_not_overflow(dtype, size):
     arrays = [nd.array([3 * size], dtype=dtype), nd.array([4 * size], dtype=dtype)]
     assert gluon.utils.clip_global_norm(arrays, 5) == pytest.approx(5 * size)
     assert [array.asscalar() for array in arrays] == pytest.approx([3, 4], rel=1e-3)
+
+
+def test_a_custom_derivative_is_not_silently_lost_to_hybridize():
+    class Straight(mx.autograd.Function):
+        def forward(self, x):
+            return x.sign()
+
+    block = mx.gluon.nn.HybridLambda(lambda F, x: Straight()(x))
+    block.hybridize()
+    with mx.autograd.record(), pytest.raises(mx.MXNetError, match="Straight .* without hybridize"):
+        block(mx.nd.ones(2))

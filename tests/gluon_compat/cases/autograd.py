@@ -281,3 +281,14 @@ def bulk(mx, random):
     with mx.engine.bulk(20):
         result = mx.nd.ones(2) + 1
     return result, mx.engine.set_bulk_size(first) in (0, 5)
+
+
+@cases.each()
+def Function__outside_recording_takes_symbols_and_numbers(mx, random):
+    class Mean(mx.autograd.Function):
+        def forward(self, a, b):
+            return (a + b) / 2
+
+    block = mx.gluon.nn.HybridLambda(lambda F, x: Mean()(x, x * x))
+    block.hybridize()
+    return block(mx.nd.array([1, 3])), Mean()(1, 2)
