@@ -150,3 +150,26 @@ def test_backward_refuses_what_mxnet_would_misread():
     with pytest.raises(mx.MXNetError, match="freed"):
         second.backward()
     np.testing.assert_array_equal(x.grad.asnumpy(), [6, 6, 6])
+
+
+@pytest.mark.parametrize("hybridized", [False, True])
+def test_gradient_penalty_agrees_with_finite_differences(hybridized):
+    random = np.random.RandomState(0)
+    rows, start, direction = random.randn(4, 3), random.randn(3, 3), random.randn(3, 3)
+
+    def penalty(weight):
+        return ((np.cos(rows @ weight.T) @ weight) ** 2).sum()
+
+    net = mx.gluon.nn.HybridSequential()
+    net.add(mx.gluon.nn.Dense(3, use_bias=False, dtype="float64"), mx.gluon.nn.HybridLambda("sin"))
+    net.initialize()
+    net.hybridize(hybridized)
+    x = nd.array(rows, dtype="float64")
+    x.attach_grad()
+    net(x)
+    net[0].weight.set_data(nd.array(start, dtype="float64"))
+    with mx.autograd.record():
+        loss = mx.autograd.grad(net(x), [x], create_graph=True)[0].square()
+    loss.backward()
+    slope = (penalty(start + 1e-6 * direction) - penalty(start - 1e-6 * direction)) / 2e-6
+    assert (net[0].weight.grad().asnumpy() * direction).sum() == pytest.approx(slope, rel=1e-6)

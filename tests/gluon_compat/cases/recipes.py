@@ -219,20 +219,6 @@ def sparse_embeddings(mx, random, hybrid, optimizer):
 
 
 @cases.each(looseness=20)
-def gradient_penalty(mx, random):
-    nn, x = mx.gluon.nn, normal(mx, random, 4, 3)
-    net = ready(mx, random, stack(mx, nn.Dense(3, use_bias=False), nn.HybridLambda("sin")), False, x)
-    x.attach_grad()
-
-    def penalty():
-        score = net(x)
-        (slope,) = mx.autograd.grad(score, [x], create_graph=True, retain_graph=True)
-        return (slope * slope).sum(axis=1) + score.sum(axis=1)
-
-    return train(mx, net, penalty, steps=1)
-
-
-@cases.each(looseness=20)
 def from_scratch(mx, random):
     nd, x, labels = mx.nd, normal(mx, random, 8, 3), mx.nd.array(random.randint(4, size=8))
     weights = [normal(mx, random, 3, 4), nd.zeros(4)]
