@@ -38,6 +38,7 @@ _HOMES = {"AttrScope": "attribute"} | dict.fromkeys(
     ],
     "util",
 )
+_HOMES |= {"from_torch": "_bridge.module_block", "to_torch": "_bridge.block_module"}
 
 __all__ = ["Context", "MXNetError", "cpu", "cpu_pinned", "current_context", "gpu", "install", "num_gpus"]
 __getattr__ = submodules(globals(), _SHORT_NAMES, _HOMES)

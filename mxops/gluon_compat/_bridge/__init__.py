@@ -1,0 +1,1 @@
+"""The ways between Gluon and plain PyTorch."""

@@ -1,0 +1,340 @@
+"""A Gluon block as a torch module."""
+
+import keyword
+import re
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mxops.gluon_compat import autograd
+from mxops.gluon_compat._bridge.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._bridge.sharing import Lent, Link
+from mxops.gluon_compat._bridge.tracing import Trace
+from mxops.gluon_compat._dtypes import NUMPY_TYPES
+from mxops.gluon_compat._graph.nodes import in_order
+from mxops.gluon_compat._modes import modes
+from mxops.gluon_compat._tape import Variable
+from mxops.gluon_compat.context import Context, _context_of
+from mxops.gluon_compat.gluon.block import Block, HybridBlock, SymbolBlock
+from mxops.gluon_compat.gluon.nn import Sequential
+from mxops.gluon_compat.gluon.parameter import Constant, Parameter
+from mxops.gluon_compat.gluon.utils import shape_is_known
+from mxops.gluon_compat.ndarray._array import NDArray, wrap
+
+
+def to_torch(block: Block) -> torch.nn.Module:
+    """A module that computes what `block` does, on the same memory: a change to either is one to both.
+
+    Its weights have the names that `save_parameters` gives them. Those with the grad_req 'null' are frozen,
+    and running statistics and constants are buffers. `train()` and `eval()` take the place of autograd's
+    scopes. A HybridBlock runs as a graph, which `torch.compile` and `torch.export` can follow.
+    """
+    if not isinstance(block, Block):
+        raise TypeError(f"to_torch: expected a Gluon Block, got {type(block).__name__}")
+    return BlockModule(block)
+
+
+def _blocks(block: Block) -> list[Block]:
+    blocks: list[Block] = []
+    block.apply(blocks.append)
+    return blocks
+
+
+def _memory(parameter: Parameter) -> Tensor:
+    if parameter._stype != "default":
+        raise NotImplementedError(f"to_torch: Parameter '{parameter.name}' is {parameter._stype}, not dense")
+    if shape_is_known(parameter.shape):
+        parameter._finish_deferred_init()
+    first, *others = parameter.list_data()
+    if others:
+        raise ValueError(
+            f"to_torch: Parameter '{parameter.name}' has a copy on each of {parameter.list_ctx()}; "
+            "move the block to one context with collect_params().reset_ctx()"
+        )
+    return first._tensor
+
+
+def _states_and_ignored(block: Block) -> tuple[set[str], set[str]]:
+    """Of the SymbolBlocks in a tree, whose parameters do not say so themselves."""
+    states: set[str] = set()
+    ignored: set[str] = set()
+    for part in _blocks(block):
+        for node in in_order(part._cached_graph[1]._heads) if isinstance(part, SymbolBlock) else ():
+            states.update(source.name for source, _ in node.auxiliary_inputs())
+            if node.op and node.setting("fix_gamma"):
+                ignored.add(node.inputs[1][0].name)
+    return states, ignored
+
+
+def _is_graph(block: Block) -> bool:
+    if type(block) is Sequential:
+        return all(map(_is_graph, block._children.values()))
+    return isinstance(block, HybridBlock)
+
+
+def _identifier(name: str) -> str:
+    """torch's compilers write these names into code."""
+    name = re.sub(r"\W", "_", name, flags=re.ASCII) or "weight"
+    return f"{name}_" if keyword.iskeyword(name) else name
+
+
+class _Layer(torch.nn.Module):
+    """Holds the weights of one child block."""
+
+
+class _Graphs:
+    """Traces and functions, as attributes: dynamo reads those on use, but a dictionary only once."""
+
+    def __init__(self, block: Block, weight_names: list[str]) -> None:
+        self.block, self.weight_names = block, weight_names
+        self.is_hybridized = isinstance(block, SymbolBlock) or getattr(block, "_active", False)
+        self.faults: dict[str, str] = {}  # why the block has no trace by some name
+        self.unchecked: set[str] = set()
+
+    def add(self, name: str, leaves: Sequence[Any], outline: Any, training: bool, recording: bool) -> None:
+        try:
+            with autograd._Scope(recording, training):
+                trace = Trace(self.block, leaves, outline, self.weight_names, not self.is_hybridized)
+        except Exception as error:  # the block's own code, which may work on arrays only
+            trace, self.faults[name] = None, f"{type(error).__name__}: {error}"
+        setattr(self, name, trace)
+        if trace and not self.is_hybridized:
+            self.unchecked.add(name)
+
+
+@torch.compiler.assume_constant_result
+def _trace_name(graphs: _Graphs, leaves: list[Any], outline: Any, training: bool, recording: bool) -> str:
+    """Traces the block if need be. dynamo runs this function rather than compiling it."""
+    name = "trace_" + repr((leaves, outline, training, recording)).encode().hex()
+    if not hasattr(graphs, name):
+        graphs.add(name, leaves, outline, training, recording)
+    return name
+
+
+@torch.compiler.assume_constant_result
+def _function_name(graphs: _Graphs, trace_name: str, *arguments: Tensor) -> str:
+    # int() would tie a symbolic size to its present value.
+    shapes = [
+        tuple(size if isinstance(size, int) else size.node.hint for size in tensor.shape)
+        for tensor in arguments
+    ]
+    name = f"{trace_name}_{abs(hash(tuple(shapes)))}"
+    # Inferring shapes runs operators, which torch.export would record if they ran on its thread.
+    with ThreadPoolExecutor(
+        1, initializer=setattr, initargs=(modes, "numpy_shapes", modes.numpy_shapes)
+    ) as pool:
+        setattr(graphs, name, pool.submit(getattr(graphs, trace_name).for_any_shapes, shapes).result())
+    return name
+
+
+def _as_array(value: Any, ctx: Context) -> Any:
+    if not isinstance(value, Tensor):
+        return value
+    if value.dtype not in NUMPY_TYPES:
+        raise TypeError(f"MXNet has no arrays of {value.dtype}")
+    value = value.contiguous()
+    array = wrap(value.data, ctx if value.device == ctx._device else _context_of(value.device))
+    if value.requires_grad:
+        array._node, array._origin = value, Variable(value, None, False)  # type: ignore[arg-type]
+    return array
+
+
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, NDArray):
+        return value
+    if value.stype != "default":
+        value = value.tostype("default")
+    return value._node if modes.recording and value._origin else value._tensor.detach()
+
+
+class BlockModule(torch.nn.Module):
+    def __init__(self, block: Block) -> None:
+        super().__init__()
+        paths = block._collect_params_with_prefix()
+        registered = set(paths.values())
+        paths |= {name: p for name, p in block.collect_params().items() if p not in registered}
+        self._block, self._is_graph = block, _is_graph(block)
+        self._links: dict[Parameter, Link] = {}
+        states, ignored = _states_and_ignored(block)
+        places: dict[Parameter, list[tuple[str, ...]]] = {}
+        for path, parameter in paths.items():
+            if parameter not in self._links:
+                tensor = _memory(parameter).detach()
+                is_state = parameter.name in states or not parameter._differentiable
+                if tensor.is_floating_point() and not is_state and not isinstance(parameter, Constant):
+                    trains = parameter.grad_req != "null" and parameter.name not in ignored
+                    tensor = torch.nn.Parameter(tensor, trains)
+                self._links[parameter] = Link(tensor)
+                self._links[parameter].follow_parameter(parameter)
+            places.setdefault(parameter, []).append(self._register(path, self._links[parameter].tensor))
+        self._places = list(places.values())  # the paths of each link's tensor
+        self._forget_graphs()
+        self.register_state_dict_pre_hook(BlockModule._renew_links)
+        self.register_load_state_dict_pre_hook(BlockModule._renew_links)
+        self.register_load_state_dict_post_hook(BlockModule._take_over_tensors)
+
+    def _register(self, path: str, tensor: Tensor) -> tuple[str, ...]:
+        """A name that torch's modules have a use for, such as `train`, gains an underscore."""
+        *parents, last = map(_identifier, path.split("."))
+        owner: torch.nn.Module = self
+        place = []
+        for name in parents:
+            while name not in owner._modules and hasattr(owner, name):
+                name += "_"
+            if name not in owner._modules:
+                owner.add_module(name, _Layer())
+            owner = getattr(owner, name)
+            place.append(name)
+        while hasattr(owner, last):
+            last += "_"
+        if isinstance(tensor, torch.nn.Parameter):
+            owner.register_parameter(last, tensor)
+        else:
+            owner.register_buffer(last, tensor)
+        return (*place, last)
+
+    def extra_repr(self) -> str:
+        return f"{type(self._block).__name__} '{self._block.name}'"
+
+    # Sharing
+
+    def _owner(self, place: tuple[str, ...]) -> Any:
+        owner: Any = self
+        for name in place[:-1]:
+            owner = owner._modules[name]
+        return owner
+
+    def _weights(self) -> list[Tensor]:
+        """Looked up afresh, since `functional_call` and the compilers put others in their places."""
+        return [getattr(self._owner(places[0]), places[0][-1]) for places in self._places]
+
+    def _forget_graphs(self) -> None:
+        self._graphs = _Graphs(self._block, [parameter.name for parameter in self._links])
+
+    def _renew_links(self, *hook_arguments: Any) -> None:
+        if not torch.compiler.is_compiling() and sum(link.renew(p) for p, link in self._links.items()):
+            self._forget_graphs()
+
+    def _take_over_tensors(self, *hook_arguments: Any) -> None:
+        """After the module's tensors may have been replaced."""
+        for link, tensor, places in zip(self._links.values(), self._weights(), self._places, strict=True):
+            link.tensor = tensor
+            for place in places[1:]:
+                setattr(self._owner(place), place[-1], tensor)
+        self._renew_links()
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "BlockModule":
+        """Behind `to`, `double` and the like. The block's own `cast` says which weights take a new dtype."""
+        self._take_over_tensors()
+        floats = [tensor for tensor in self._weights() if tensor.is_floating_point()]
+        samples = {tensor.dtype: tensor.new_empty(0) for tensor in floats}
+        targets = {fn(sample).dtype for dtype, sample in samples.items() if fn(sample).dtype != dtype}
+        kept: set[int] = set()
+        if targets:
+            (dtype,) = targets
+            whole_numbers = {
+                p: p._data for p, link in self._links.items() if not link.tensor.is_floating_point()
+            }
+            self._block.cast(NUMPY_TYPES.get(dtype, dtype))
+            for parameter, arrays in whole_numbers.items():
+                parameter._data, parameter._dtype = arrays, arrays[0].dtype
+            self._renew_links()
+            self._forget_graphs()
+            kept = {id(t) for tensor in floats if tensor.dtype != dtype for t in (tensor, tensor.grad)}
+        super()._apply(lambda t: t.to(fn(t).device) if id(t) in kept else fn(t), recurse)
+        self._take_over_tensors()
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._renew_links()
+        return super().__getstate__() | {"_graphs": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        for (parameter, link), tensor in zip(self._links.items(), self._weights(), strict=True):
+            link.tensor = tensor
+            link.follow_parameter(parameter)
+        self._forget_graphs()
+
+    # Running
+
+    def forward(self, *args: Any) -> Any:
+        is_compiling = torch.compiler.is_compiling()
+        if not is_compiling:
+            self._renew_links()
+        leaves, outline = take_apart(args)
+        constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
+        has_graph = self._is_graph and all(constant is None for constant in constants)
+        if not (has_graph or torch.compiler.is_exporting()):
+            return self._run_eagerly(args, self._weights())
+        graphs = self._graphs
+        name = _trace_name(graphs, constants, outline, self.training, torch.is_grad_enabled())
+        if not is_compiling and name in graphs.unchecked:
+            self._check(name, args)
+        if getattr(graphs, name) is not None:
+            return self._run_graph(name, args, self._weights())
+        if torch.compiler.is_exporting():
+            raise NotImplementedError(
+                f"{type(self._block).__name__} cannot be exported, since it does not run on symbols as a "
+                f"HybridBlock does ({graphs.faults[name]})"
+            )
+        return self._run_eagerly(args, self._weights())
+
+    def _run_graph(self, name: str, args: Sequence[Any], weights: list[Tensor]) -> Any:
+        graphs = self._graphs
+        trace = getattr(graphs, name)
+        arguments = trace.arguments(take_apart(args)[0], weights)
+        if not trace.has_open_sizes:
+            function = trace.function
+        elif torch.compiler.is_compiling():
+            function = getattr(graphs, _function_name(graphs, name, *arguments))
+        else:
+            function = trace.for_shapes_of(arguments)
+        before, modes.training = modes.training, self.training
+        try:
+            if arguments and arguments[0].is_cuda:
+                with _context_of(arguments[0].device):  # for the constants that the graph creates
+                    results = function(*arguments)
+            else:
+                results = function(*arguments)
+        finally:
+            modes.training = before
+        return put_together([result.contiguous() for result in results], trace.outline)
+
+    @torch.compiler.disable
+    def _run_eagerly(self, args: Sequence[Any], weights: list[Tensor]) -> Any:
+        own_arrays = {parameter: parameter._data for parameter in self._links}
+        ctx = next((arrays[0]._ctx for arrays in own_arrays.values()), Context("cpu"))
+        try:
+            for (parameter, arrays), tensor in zip(own_arrays.items(), weights, strict=True):
+                parameter._data = Lent([_as_array(tensor, arrays[0]._ctx)])
+            with ctx, autograd._Scope(torch.is_grad_enabled(), self.training):
+                return mapped(_as_tensor, self._block(*mapped(lambda value: _as_array(value, ctx), args)))
+        finally:
+            for parameter, arrays in own_arrays.items():
+                parameter._data = arrays
+
+    def _check(self, name: str, args: Sequence[Any]) -> None:
+        """A block that was never hybridized may mean something else on symbols, as `x[0]` does."""
+
+        def shapes_from(run: Callable[..., Any]) -> Any:
+            inputs = mapped(lambda tensor: tensor if tensor is None else tensor.clone(), args)
+            weights = [tensor if tensor.requires_grad else tensor.clone() for tensor in self._weights()]
+            try:
+                with torch.random.fork_rng([]):
+                    return [tuple(result.shape) for result in take_apart(run(inputs, weights))[0]]
+            except Exception as error:
+                return error
+
+        on_arrays = shapes_from(self._run_eagerly)
+        if isinstance(on_arrays, Exception):  # the inputs are at fault, or only the graph can take them
+            return
+        graphs, on_symbols = self._graphs, shapes_from(partial(self._run_graph, name))
+        graphs.unchecked.discard(name)
+        if on_arrays != on_symbols:
+            graphs.faults[name] = f"on arrays it gives the shapes {on_arrays}, and on symbols {on_symbols}"
+            setattr(graphs, name, None)

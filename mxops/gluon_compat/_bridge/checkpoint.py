@@ -1,0 +1,104 @@
+"""A checkpoint, as a graph for prediction with its weights and its inputs."""
+
+import os
+import re
+
+from mxops.gluon_compat import ndarray, symbol
+from mxops.gluon_compat._graph.nodes import Node, copy_graph, in_order
+from mxops.gluon_compat._graph.shapes import infer_shapes
+from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat.gluon.block import SymbolBlock
+from mxops.gluon_compat.gluon.utils import _brief_print_list
+from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.operators._attributes import Shape
+from mxops.gluon_compat.symbol import Symbol
+
+_UNCHANGED = ("LinearRegressionOutput", "MAERegressionOutput", "MakeLoss", "SVMOutput")
+_WEIGHT_ROLES = ("beta", "bias", "gamma", "moving_mean", "moving_var", "parameters", "weight")
+
+
+def _weights_file(prefix: str, epoch: int | None) -> str:
+    if epoch is not None:
+        return f"{prefix}-{epoch:04d}.params"
+    folder, stem = os.path.split(prefix)
+    matches = [re.fullmatch(rf"{re.escape(stem)}-(\d{{4,}})\.params", n) for n in os.listdir(folder or ".")]
+    if not (epochs := [match[1] for match in matches if match]):
+        raise MXNetError(f"there is no file of weights such as '{prefix}-0000.params'")
+    return f"{prefix}-{max(epochs, key=int)}.params"
+
+
+def _prediction(node: Node) -> Symbol | None:
+    """What an output layer gives, without its label."""
+    kind, data = node.op and node.op.name, Symbol(node.inputs[:1])
+    if kind in _UNCHANGED:
+        return symbol.identity(data)
+    if kind == "LogisticRegressionOutput":
+        return data.sigmoid()
+    if kind != "SoftmaxOutput":
+        return None
+    if node.setting("multi_output") or node.setting("preserve_shape"):
+        return data.softmax(axis=1 if node.setting("multi_output") else -1)
+    return data.flatten().softmax().reshape_like(data)
+
+
+def _without_labels(graph: Symbol) -> Symbol:
+    heads = copy_graph(graph._heads)
+    for node in in_order(heads):
+        if (prediction := _prediction(node)) is not None:
+            new = prediction._heads[0][0]
+            node.op, node.text, node.attributes, node.inputs = new.op, new.text, new.attributes, new.inputs
+    return Symbol(heads)
+
+
+class Checkpoint:
+    def __init__(self, prefix: str, epoch: int | None) -> None:
+        self.symbol_file = f"{prefix}-symbol.json"
+        self.original = symbol.load(self.symbol_file)
+        if not len(self.original):
+            raise MXNetError(f"'{self.symbol_file}' has no outputs")
+        self.weights_file = _weights_file(prefix, epoch)
+        arrays = ndarray.load(self.weights_file)
+        if arrays and not isinstance(arrays, dict):
+            raise MXNetError(f"'{self.weights_file}' holds a list of arrays, without names")
+        self.arrays: dict[str, NDArray] = {
+            re.sub("^(arg|aux):", "", name): array if array.stype == "default" else array.tostype("default")
+            for name, array in (arrays or {}).items()
+        }
+        self.graph = _without_labels(self.original)
+        self.nodes = in_order(self.graph._heads)
+        self.variables = [node for node in self.nodes if node.op is None]
+        for node in self.variables:
+            node.text.pop("__storage_type__", None)
+        needed = dict.fromkeys(node.name for node in self.variables)
+        self.labels = [name for name in self.original.list_inputs() if name not in needed]
+        self.inputs = [name for name in needed if name not in self.arrays]
+        if all(re.fullmatch(r"data\d+", name) for name in self.inputs):  # Gluon numbers its arguments
+            self.inputs.sort(key=lambda name: int(name[4:]))
+
+    def check_weights(self, named_inputs: set[str | None]) -> None:
+        """A variable without a value is an input, unless the graph uses or describes it as a weight."""
+        weights = {node.name for node in self.variables if "__lr_mult__" in node.text}
+        for node in self.nodes:
+            weights.update(source.name for role, (source, _) in node.named_inputs() if role in _WEIGHT_ROLES)
+        weights.update(name for name in self.inputs if name.endswith(("_weight", "_bias")))
+        if missing := [name for name in self.inputs if name in weights and name not in named_inputs]:
+            raise MXNetError(
+                f"'{self.weights_file}' lacks {_brief_print_list(missing)}, which '{self.symbol_file}' needs"
+            )
+        if not self.inputs:
+            raise MXNetError(f"'{self.symbol_file}' has no inputs")
+
+    def complete_shapes(self, given: dict[str, Shape]) -> dict[str, Shape]:
+        """Those of all inputs, as far as they follow. Shapes that do not fit raise MXNetError."""
+        shapes = {name: array.shape for name, array in self.arrays.items()} | given
+        fixed = {node: shapes[node.name] for node in self.variables if node.name in shapes}
+        known = infer_shapes(self.graph._heads, fixed, {n: () for n in self.variables if n not in fixed})
+        found = {node.name: known[node, 0] for node in self.variables if (node, 0) in known}
+        return {name: found[name] for name in self.inputs if name in found}
+
+    def block(self) -> SymbolBlock:
+        block = SymbolBlock(self.graph, [symbol.var(name) for name in self.inputs])
+        block._reg_params = dict(block.params.items())  # by their whole names
+        for name, parameter in block.params.items():
+            parameter._load_init(self.arrays[name], None, cast_dtype=True, dtype_source="saved")
+        return block
