@@ -19,11 +19,13 @@ _SHORT_NAMES = {
     "init": "initializer",
     "kv": "kvstore",
     "mod": "module",
+    "mon": "monitor",
     "nd": "ndarray",
     "np": "numpy",
     "npx": "numpy_extension",
     "rnd": "random",
     "sym": "symbol",
+    "viz": "visualization",
 }
 _HOMES = {"AttrScope": "attribute"} | dict.fromkeys(
     [
