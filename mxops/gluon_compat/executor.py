@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch import Tensor
 
 from mxops.gluon_compat import autograd, ndarray
 from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
@@ -15,6 +16,7 @@ from mxops.gluon_compat.context import Context
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import wrap
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
+from mxops.gluon_compat.operators._table import failure
 
 if TYPE_CHECKING:
     from mxops.gluon_compat.symbol import Symbol
@@ -22,6 +24,9 @@ if TYPE_CHECKING:
 __all__ = ["Executor"]
 
 _STORAGE_TYPES = {"1": "row_sparse", "2": "csr"}
+
+# The results of a forward pass. They are tensors if the leaves of torch's graph follow, and otherwise arrays.
+_Pass = tuple[Sequence[Any], list[Tensor] | None]
 
 
 def _in_order(what: str, arrays: Any, names: list[str], may_lack: bool = False) -> list[Any]:
@@ -53,6 +58,29 @@ def _by_name(names: list[str], arrays: list[Any]) -> dict[str, Any]:
     return dict(zip(names, arrays, strict=True))
 
 
+def _gradients(
+    pairs: Sequence[tuple[Tensor, NDArray | None]], leaves: list[Tensor]
+) -> Sequence[Tensor | None]:
+    """From heads and their weights. None stands for zeros."""
+    heads, seeds = [], []
+    for head, weight in pairs:
+        if weight is not None and weight.shape != head.shape:
+            raise MXNetError(
+                f"backward: expected a head gradient of shape {tuple(head.shape)}, got {weight.shape}"
+            )
+        if head.requires_grad:
+            heads.append(head)
+            seeds.append(torch.ones_like(head) if weight is None else weight._tensor.data.to(head))
+    if not heads:
+        return [None] * len(leaves)
+    try:
+        return torch.autograd.grad(heads, leaves, seeds, retain_graph=True, allow_unused=True)
+    except MXNetError:
+        raise
+    except RuntimeError as error:
+        raise failure("backward", error) from error
+
+
 class Executor:
     """Made by `Symbol.bind` and `simple_bind`. Each forward pass writes into the same `outputs`."""
 
@@ -76,7 +104,14 @@ class Executor:
         place = {node: at for at, node in enumerate(self._arguments + self._states)}
         self._input_order = [place[node] for node in variables(symbol._heads)]
         self._graph = CachedOp(symbol, _keeps_operators=True)
-        self._recorded: list[NDArray] | None = None
+        self._is_dense = not self._graph._makes_sparse and all(
+            array.stype == "default" for array in self.arg_arrays + self.aux_arrays
+        )
+        self._trained = [at for at, request in enumerate(self._requests) if request != "null"]
+        self._differentiable = [
+            at for at in self._trained if torch_dtype(self.arg_arrays[at].dtype).is_floating_point
+        ]
+        self._recorded: _Pass | None = None
         self._monitor: tuple[Callable[[str, NDArray], None], bool] | None = None
         self.outputs = self._empty_outputs()
 
@@ -109,18 +144,50 @@ class Executor:
     def output_dict(self) -> dict[str, NDArray]:
         return _by_name(self._symbol.list_outputs(), self.outputs)
 
-    def _run(self, is_train: bool, records: bool) -> list[NDArray]:
+    def _run_arrays(self, is_train: bool, records: bool) -> _Pass:
+        """Node by node where a monitor or a sparse array needs that."""
         arrays = self.arg_arrays + self.aux_arrays
         if records:
             arrays = [array.detach() for array in arrays]  # the caller's own arrays stay out of the graph
-            for array, grad, request in zip(arrays, self.grad_arrays, self._requests, strict=False):
-                if request != "null":
-                    array._mark_variable(grad, request)
+            for at in self._trained:
+                arrays[at]._mark_variable(self.grad_arrays[at], self._requests[at])
         inputs = [arrays[at] for at in self._input_order]
         with (autograd.record if records else autograd.pause)(is_train):
             if self._monitor:
-                return self._graph._run_each_node(inputs, self._ctx, *self._monitor)
-            return self._graph._run(inputs, self._ctx)
+                results = self._graph._run_each_node(inputs, self._ctx, *self._monitor)
+            else:
+                results = self._graph._run(inputs, self._ctx)
+        return results, None
+
+    def _run(self, is_train: bool, records: bool) -> _Pass:
+        if self._monitor or not self._is_dense:
+            return self._run_arrays(is_train, records)
+        tensors = [array._tensor for array in self.arg_arrays + self.aux_arrays]
+        leaves = []
+        if records:
+            tensors = [tensor.data for tensor in tensors]  # so that they may change before backward
+            leaves = [tensors[at].requires_grad_() for at in self._differentiable]
+        inputs = [tensors[at] for at in self._input_order]
+        with self._ctx, (autograd.record if records else autograd.pause)(is_train):
+            return self._graph._lowered(inputs)(*inputs), leaves
+
+    def _write_outputs(self, results: Sequence[Any]) -> None:
+        """An output is replaced only if it depends on values or on storage types."""
+        for at, (output, result) in enumerate(zip(self.outputs, results, strict=True)):
+            if isinstance(result, Tensor):
+                held = output._tensor
+                if held.shape == result.shape and held.dtype is result.dtype:
+                    held.copy_(result.data)
+                else:
+                    self.outputs[at] = wrap(
+                        result.data.clone(memory_format=torch.contiguous_format), self._ctx
+                    )
+                continue
+            with autograd.pause():
+                if (output.shape, output.dtype, output.stype) == (result.shape, result.dtype, result.stype):
+                    result.copyto(output)
+                else:
+                    self.outputs[at] = result.copy()
 
     def forward(self, is_train: bool = False, **kwargs: Any) -> list[NDArray]:
         """Copies `kwargs` into the arguments of those names first."""
@@ -135,32 +202,29 @@ class Executor:
             with autograd.pause():
                 bound[name][:] = values
         self._recorded = None
-        records = bool(is_train) and set(self._requests) - {"null"} != set()
-        results = self._run(is_train, records)
-        self._recorded = results if records else None
-        with autograd.pause():
-            for at, result in enumerate(results):
-                output = self.outputs[at]
-                if (output.shape, output.dtype, output.stype) == (result.shape, result.dtype, result.stype):
-                    result.copyto(output)
-                else:  # it depends on values or on storage types
-                    self.outputs[at] = result.copy()
+        records = bool(is_train and self._trained)
+        done = self._run(is_train, records)
+        self._recorded = done if records else None
+        self._write_outputs(done[0])
         return self.outputs
 
     def backward(self, out_grads: Any = None, is_train: bool = True) -> None:
         """Fills `grad_arrays`. Without `out_grads`, each output's gradient is ones."""
-        if set(self._requests) <= {"null"}:
+        if not self._trained:
             return
-        results = self._recorded or self._run(False, True)  # a pass for prediction keeps no graph
+        results, leaves = self._recorded or self._run(False, True)  # a pass for prediction keeps no graph
         if isinstance(out_grads, Mapping):
             out_grads = [out_grads[name] for name in self._symbol.list_outputs()]
         weights = [out_grads] if isinstance(out_grads, NDArray) else list(out_grads or [])
         weights += [None] * (len(results) - len(weights))
-        pairs = [(result, weight) for result, weight in zip(results, weights, strict=True) if result._origin]
-        if pairs:
-            autograd.backward(
-                [result for result, _ in pairs], [weight for _, weight in pairs], True, is_train
-            )
+        pairs = list(zip(results, weights, strict=True))
+        if leaves is not None:
+            with autograd.pause(is_train):
+                found = dict(zip(self._differentiable, _gradients(pairs, leaves), strict=True))
+            for at in self._trained:
+                self.grad_arrays[at]._receive_gradient(found.get(at), self._requests[at] == "add")
+        elif pairs := [pair for pair in pairs if pair[0]._origin]:
+            autograd.backward([head for head, _ in pairs], [weight for _, weight in pairs], True, is_train)
 
     def set_monitor_callback(
         self, callback: Callable[[str, NDArray], None], monitor_all: bool = False
