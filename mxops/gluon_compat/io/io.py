@@ -340,3 +340,12 @@ class PrefetchingIter(_Relay):
         if not self.iter_next():
             raise StopIteration
         return self.current_batch
+
+
+def __getattr__(name: str) -> Any:
+    """The iterators over files. They import this module, so it cannot import them at its top."""
+    from mxops.gluon_compat import io
+
+    if name not in io.__all__:
+        raise AttributeError(f"mxops.gluon_compat does not have mxnet.io.io.{name}")
+    return getattr(io, name)
