@@ -10,6 +10,7 @@ from mxops.gluon_compat._modes import modes
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import floating, has_shape, wrap_axis
+from mxops.gluon_compat.operators._running import move_average
 from mxops.gluon_compat.operators._table import Attributes, operator
 
 _PER_CHANNEL = ("gamma", "beta", "moving_mean", "moving_var")
@@ -66,8 +67,8 @@ def _normalise(
     result = torch.batch_norm(data, scale, beta, mean, var, True, 1.0, eps, True)
     count = data.numel() // max(data.shape[1], 1)
     var = var * ((count - 1) / count) if count > 1 else torch.zeros_like(var)
-    moving_mean.data.lerp_(mean, 1 - momentum)
-    moving_var.data.lerp_(var, 1 - momentum)
+    move_average(moving_mean, mean, momentum)
+    move_average(moving_var, var, momentum)
     return result, mean, var
 
 

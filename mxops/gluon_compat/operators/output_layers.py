@@ -10,6 +10,7 @@ from torch import Tensor
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import floating, has_rank, has_shape, same_dtype
+from mxops.gluon_compat.operators._running import move_average
 from mxops.gluon_compat.operators._table import Attributes, operator
 from mxops.gluon_compat.operators.softmax import softmax_along
 
@@ -211,7 +212,7 @@ def identity_with_sparseness_penalty(
     has_shape("moving_avg", moving_avg, data.shape[1:])
 
     def gradient(activations: Tensor, head: Tensor) -> Tensor:
-        mean = moving_avg.data.lerp_(activations.mean(0), 1 - momentum)
+        mean = move_average(moving_avg, activations.mean(0), momentum)
         return head + penalty * ((1 - sparseness_target) / (1 - mean) - sparseness_target / mean)
 
     return _with_gradient(data, data, gradient)

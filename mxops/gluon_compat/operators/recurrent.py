@@ -75,6 +75,11 @@ def _fused(
 ) -> Sequence[Tensor]:
     if mode == "gru" and lengths is None and data.is_cpu and not torch.compiler.is_compiling():
         return gru(data, states[0], weights, directions, dropout)
+    if mode == "lstm" and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
+        # torch.compile cannot differentiate oneDNN's kernel.
+        return _clipped_lstm(
+            data, states, weights, lengths, directions, dropout, (-math.inf, math.inf, False)
+        )
     flat = [weight for group in weights for weight in group]
     # cuDNN keeps what backward needs only in train mode.
     train = dropout > 0 or any(tensor.requires_grad for tensor in (data, flat[0], *states))
