@@ -4,6 +4,7 @@
 
 Only this Python needs gluoncv2 (`pip install --no-deps gluoncv2==0.0.64`). MXNet's outputs stay in the
 cache folder, so a second run computes only ours. It fails unless 95% of the models match.
+A model that MXNet cannot hybridize runs imperatively on both sides.
 """
 
 import argparse
@@ -51,11 +52,11 @@ def flatten(result):
     return [] if result is None else [result.asnumpy()]
 
 
-def build(name):
+def build(name, hybridized=True):
     from gluoncv2.model_provider import get_model
 
     net = get_model(name)
-    net.hybridize()
+    net.hybridize(hybridized)
     return net
 
 
@@ -81,7 +82,14 @@ def measure(mx, name, net, gain):
 def on_mxnet(name, cache):
     import mxnet as mx
 
-    net = build(name)
+    try:
+        return {"hybridized": True} | calibrate(mx, name, build(name), cache)
+    except (AttributeError, TypeError, mx.base.NotImplementedForSymbol):  # it needs shapes or values
+        return {"hybridized": False} | calibrate(mx, name, build(name, hybridized=False), cache)
+
+
+def calibrate(mx, name, net, cache):
+    """Finds a gain that suits the model, and keeps its outputs."""
     too_large = None
     for gain in GAINS:
         outputs, figures = measure(mx, name, net, gain)
@@ -108,7 +116,8 @@ def on_mxops(name, cache):
     import mxops.gluon_compat as mx
 
     mx.install()
-    outputs = run(mx, name, build(name), read(cache, "mxnet", name)["gain"])
+    theirs = read(cache, "mxnet", name)
+    outputs = run(mx, name, build(name, theirs["hybridized"]), theirs["gain"])
     return {"error": largest_error(outputs, mxnet_outputs(cache, name))}
 
 
@@ -199,6 +208,7 @@ def report(cache, names):
         errors.append(ours.get("error", np.inf))
         matched += matches(ours)
         figures = f"{theirs['gain']:4} {theirs['scale']:8.1e} {theirs['effect']:8.1e} {errors[-1]:8.1e}"
+        figures += "" if theirs["hybridized"] else " (not hybridized)"
         print(f"{name:42} {figures} {'' if matches(ours) else ours.get('failure', 'DIFFERS')}")
     if not errors:
         sys.exit("none of these models runs on MXNet")
