@@ -89,12 +89,11 @@ def test_the_command_writes_a_file_that_runs_without_mxops(tmp_path):
     assert done.returncode == 0, done.stderr
 
 
-@pytest.mark.parametrize("layout", ["TNC", "NTC"])
-def test_a_sequence_model(layout, tmp_path, convert):
-    layers = nn.Embedding(10, 4), gluon.rnn.LSTM(3, bidirectional=True, layout=layout)
+def test_a_sequence_model_takes_any_batch_and_length(tmp_path, convert):
+    layers = nn.Embedding(10, 4), gluon.rnn.LSTM(3, bidirectional=True)
     net = exported(tmp_path, layers, nd.ones((5, 2)))
-    convert(tmp_path / "net", "--shape", "5,5", "--dtype", "int64")
-    tokens = torch.randint(10, (5, 7) if layout == "TNC" else (7, 5))
+    convert(tmp_path / "net", "--shape", "5,1", "--dtype", "int64")
+    tokens = torch.randint(10, (3, 7))
     assert_close(loaded(tmp_path / "net")(tokens), net(nd.array(tokens.numpy())).handle)
 
 

@@ -200,6 +200,14 @@ def test_functional_call(make):
     assert_close(module(x), before)
 
 
+@both_kinds
+def test_autocast_leaves_the_block_in_its_own_dtype(make):
+    module, x = to_torch(make()).eval(), images().bfloat16()
+    with torch.autocast("cpu"):
+        result = module(x)
+    assert_close(result, module(x.float()))
+
+
 def test_gradients_for_each_sample():
     module, x = to_torch(ready(stack(nn.Dense(4, "tanh"), nn.Dense(1)), images())), images()
 
@@ -259,6 +267,14 @@ def assert_compiles(module, x, **options):
 
 def test_compile_as_one_graph():
     assert_compiles(to_torch(cnn()), images(), backend="aot_eager", fullgraph=True)
+
+
+def test_compile_an_lstm():
+    x = torch.randn(2, 3, 2)
+    module = to_torch(ready(gluon.rnn.LSTM(2), x))
+    results = torch.compile(module, backend="aot_eager", fullgraph=True)(x), module(x)
+    assert_close(*results)
+    assert_close(*(torch.autograd.grad(result.sum(), list(module.parameters())) for result in results))
 
 
 def test_compile_leaves_a_plain_block_to_python():

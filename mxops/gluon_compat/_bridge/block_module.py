@@ -263,6 +263,17 @@ class BlockModule(torch.nn.Module):
     # Running
 
     def forward(self, *args: Any) -> Any:
+        """MXNet's operators do not mix dtypes, so under autocast the block keeps to that of its weights."""
+        device = next((kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)), None)
+        if device is None:
+            return self._run(args)
+        narrow = torch.get_autocast_dtype(device)
+        own = next((weight.dtype for weight in self._weights() if weight.is_floating_point()), torch.float32)
+        args = mapped(lambda x: x.to(own) if isinstance(x, Tensor) and x.dtype == narrow else x, args)
+        with torch.autocast(device, enabled=False):
+            return self.forward(*args)
+
+    def _run(self, args: Sequence[Any]) -> Any:
         is_compiling = torch.compiler.is_compiling()
         if not is_compiling:
             self._renew_links()

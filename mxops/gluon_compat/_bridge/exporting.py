@@ -26,6 +26,8 @@ from mxops.gluon_compat.ndarray._cached_op import CachedOp
 
 Dtypes = dict[str, torch.dtype]
 
+# torch takes a size of 1 to be fixed, and in loops it takes sizes that are equal to be the same one.
+_TRACED_SIZES = {1: (2,), 2: (11, 13)}  # by the number of free axes
 _TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2  # as shares of an output's largest value
 
 
@@ -104,6 +106,18 @@ def _difference(results: Sequence[Tensor], expected: Sequence[Tensor], is_random
     return largest
 
 
+@contextlib.contextmanager
+def _any_sequence_length() -> Iterator[None]:
+    """torch otherwise unrolls an LSTM or a GRU to find its shapes, which fixes the number of steps."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(ImportError, AttributeError):  # they are not public
+            from torch.export import _patches
+
+            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
+            stack.enter_context(_patches.register_gru_while_loop_decomposition())
+        yield
+
+
 def _attempt(
     checkpoint: Checkpoint, module: torch.nn.Module, shapes: Shapes, dtypes: Dtypes, free: Sequence[Axes]
 ) -> tuple[io.BytesIO, str]:
@@ -111,14 +125,16 @@ def _attempt(
     traced, other, least = shapes, shapes, shapes
     for offset, axes in enumerate(free):
         name, axis = next(iter(axes.items()))
-        size = max(shapes[name][axis], 2 + offset)  # torch takes a size of 1 to be fixed
-        traced, other = resized(traced, axes, size), resized(other, axes, size + 1)
+        size = max(shapes[name][axis], _TRACED_SIZES[len(free)][offset])
+        traced, other = resized(traced, axes, size), resized(other, axes, shapes[name][axis] + 1 + offset)
         least = least if offset else resized(least, axes, 1)
     dynamic = tuple({a[name]: torch.export.Dim.DYNAMIC for a in free if name in a} for name in shapes)
-    program = torch.export.export(
-        module, _examples(checkpoint, traced, dtypes), dynamic_shapes=(dynamic,) if free else None
-    )
-    torch.export.save(without_mxops(program), file := io.BytesIO())
+    with _any_sequence_length() if len(free) > 1 else contextlib.nullcontext():
+        program = torch.export.export(
+            module, _examples(checkpoint, traced, dtypes), dynamic_shapes=(dynamic,) if free else None
+        )
+        program = without_mxops(program)
+    torch.export.save(program, file := io.BytesIO())
     file.seek(0)
     loaded = torch.export.load(file).module()
     largest, is_random = 0.0, False

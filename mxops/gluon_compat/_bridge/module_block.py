@@ -177,7 +177,7 @@ class TorchBlock(HybridBlock):
         shapes: dict[str, tuple[int, ...]] = {}
         by_tensor: dict[int, Parameter] = {}
         saved = module.state_dict(keep_vars=True)
-        tensors = dict(module.named_parameters(remove_duplicate=False))
+        tensors: dict[str, Tensor] = dict(module.named_parameters(remove_duplicate=False))
         tensors |= {path: t for path, t in module.named_buffers(remove_duplicate=False) if path in saved}
         for path, tensor in tensors.items():
             if torch.nn.parameter.is_lazy(tensor) or tensor.is_meta:
