@@ -338,12 +338,9 @@ def _allocate(
             known[node, 0], ctx, NUMPY_TYPES[dtypes.get((node, 0), torch.float32)], stype=stype
         )
 
-    old_args, old_grads, old_states = (
-        (shared.arg_dict, shared.grad_dict, shared.aux_dict) if shared else ({}, {}, {})
-    )
-    old_args, old_grads = (
-        {name: old.get(name) for name in shared_names or ()} for old in (old_args, old_grads)
-    )
+    old_states = shared.aux_dict if shared else {}
+    lent: Any = (shared.arg_dict, shared.grad_dict) if shared else ({}, {})
+    old_args, old_grads = ({name: old.get(name) for name in shared_names or ()} for old in lent)
     requests = _requests(grad_req, [node.name for node in arguments])
     grads = [
         None

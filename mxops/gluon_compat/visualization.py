@@ -17,7 +17,7 @@ _WEIGHT_ENDINGS = (
     *("_moving_var", "_moving_mean", "_running_var", "_running_mean"),
 )
 _COLOURS = {
-    None: "#8dd3c7",
+    "null": "#8dd3c7",
     "BatchNorm": "#bebada",
     "Pooling": "#80b1d3",
     "Softmax": "#b3de69",
@@ -40,18 +40,22 @@ def _inferred(symbol: Symbol, what: str, given: Mapping[str, Any] | None) -> dic
     return dict(zip(internals._heads, found, strict=True))
 
 
+def _kind(node: Node) -> str:
+    return node.op.name if node.op else "null"
+
+
 def _crossed(sizes: Any) -> str:
     return "x".join(map(str, sizes))
 
 
 def _parameter_count(node: Node, shapes: Mapping[Entry, Any]) -> int:
-    if node.op is None or node.op.name not in _COUNTED:
+    if _kind(node) not in _COUNTED:
         return 0
     own = {name: entry for name, entry in node.named_inputs() if name in ("weight", "bias", "gamma", "beta")}
     if shapes:
         return sum(math.prod(shapes[entry]) for entry in own.values())
     sizes = node.attributes  # without shapes, only what they fix can be counted
-    if node.op.name == "Embedding":
+    if _kind(node) == "Embedding":
         return sizes["input_dim"] * sizes["output_dim"]
     return sizes.get("num_filter") or sizes["num_hidden"] if "bias" in own else 0
 
@@ -78,7 +82,7 @@ def print_summary(
     for node, count in zip(layers, counts, strict=True):
         sources = [source.name for source, _ in node.inputs if source.op or source is layers[0]] or [""]
         size = _crossed(shapes.get((node, 0), ())[1:]) if len(node.output_names) == 1 else ""
-        title = f"{node.name}({node.op.name if node.op else 'null'})"
+        title = f"{node.name}({_kind(node)})"
         blocks.append([row(title, size, count, sources[0]), *(row("", "", "", name) for name in sources[1:])])
     thin, thick = "_" * line_length, "=" * line_length
     header = row("Layer (type)", "Output Shape", "Param #", "Previous Layer")
@@ -87,7 +91,7 @@ def print_summary(
 
 
 def _label(node: Node) -> str:
-    kind, given = node.op.name if node.op else None, node.attributes
+    kind, given = _kind(node), node.attributes
     window = f"{_crossed(given.get('kernel', ()))}/{_crossed(given.get('stride') or [1])}"
     match kind:
         case "Convolution":
@@ -123,7 +127,7 @@ def plot_network(
     hidden = {node for node in nodes if hide_weights and not node.op and node.name.endswith(_WEIGHT_ENDINGS)}
     for node in nodes:
         if node not in hidden:
-            look = {"fillcolor": _COLOURS.get(node.op.name if node.op else None, "#fccde5")}
+            look = {"fillcolor": _COLOURS.get(_kind(node), "#fccde5")}
             look |= {} if node.op else {"shape": "oval"}
             drawing.node(node.name, _label(node), **(style | dict(node_attrs) | look))
     for node in nodes:

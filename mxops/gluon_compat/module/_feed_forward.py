@@ -44,7 +44,8 @@ class FeedForward:
         **kwargs: Any,
     ) -> None:
         warnings.warn("FeedForward is deprecated; mod.Module replaces it", DeprecationWarning, stacklevel=2)
-        self.symbol, self.sym_gen = (symbol, None) if isinstance(symbol, Symbol) else (None, symbol)
+        self.symbol: Any = symbol if isinstance(symbol, Symbol) else None
+        self.sym_gen: Any = None if isinstance(symbol, Symbol) else symbol
         self.ctx = [ctx] if isinstance(ctx, Context) else list(ctx or [cpu()])
         self.num_epoch, self.epoch_size, self.begin_epoch = num_epoch, epoch_size, begin_epoch
         self.optimizer, self.kwargs, self.initializer = optimizer, kwargs, initializer

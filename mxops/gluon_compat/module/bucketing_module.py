@@ -186,8 +186,8 @@ class BucketingModule(BaseModule):
     def forward(self, data_batch: Any, is_train: bool | None = None) -> None:
         self._require()
         self.switch_bucket(data_batch.bucket_key, data_batch.provide_data, data_batch.provide_label)
-        if self._last_run not in (None, self._curr_module):
-            self._last_run._exec_group._free_activations()  # type: ignore[union-attr]
+        if self._last_run is not None and self._last_run is not self._curr_module:
+            self._last_run._exec_group._free_activations()
         self._last_run = self._curr_module
         self._curr_module.forward(data_batch, is_train)
 

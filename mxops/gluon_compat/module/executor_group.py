@@ -213,7 +213,7 @@ class DataParallelExecutorGroup:
             data = list(zip(*(part.data for part in data_batch), strict=True))
             labels = list(zip(*(part.label or () for part in data_batch), strict=True))
         else:
-            data, labels = data_batch.data, self.label_arrays and data_batch.label
+            data, labels = data_batch.data, data_batch.label if self.label_arrays else []
         self._scatter(data, self.data_arrays, self.data_layouts)
         if labels and self.label_arrays:
             self._scatter(labels, self.label_arrays, self.label_layouts)

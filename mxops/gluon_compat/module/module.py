@@ -275,7 +275,7 @@ class Module(BaseModule):
             self._param_names,
             for_training,
             inputs_need_grad,
-            shared_module and shared_module._exec_group,
+            shared_module._exec_group if shared_module else None,
             self.logger,
             self._fixed_param_names,
             grad_req,
@@ -311,7 +311,7 @@ class Module(BaseModule):
         if store is not None and "dist" in store.type and "_async" not in store.type:
             samples *= store.num_workers
         copies = 1 if store_updates else len(self._context)
-        names = dict(enumerate(name for name in self._param_names for _ in range(copies)))
+        names: dict[Any, str] = dict(enumerate(name for name in self._param_names for _ in range(copies)))
         if isinstance(optimizer, str):
             settings = {"rescale_grad": 1.0 / samples, **dict(settings)}
             return Optimizer.create_optimizer(optimizer, sym=self._symbol, param_idx2name=names, **settings)
