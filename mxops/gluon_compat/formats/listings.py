@@ -1,6 +1,7 @@
 """The tab-separated text files that go with records: .idx (key, offset) and .lst (key, labels, path)."""
 
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -43,7 +44,10 @@ def read_index(path: _Path, key_type: Callable[[str], Any] = int) -> list[tuple[
             raise ValueError
         return key_type(key), int(offset)
 
-    return list(_parse(path, "a key and a byte offset", parse_row))
+    entries = list(_parse(path, "a key and a byte offset", parse_row))
+    if not entries:
+        warnings.warn(f"the index {path} is empty", stacklevel=2)
+    return entries
 
 
 def read_image_list(path: _Path) -> list[ListedImage]:
@@ -51,4 +55,10 @@ def read_image_list(path: _Path) -> list[ListedImage]:
         key, first_label, *labels, name = fields
         return ListedImage(int(key), np.array([first_label, *labels], np.float64), name)
 
-    return list(_parse(path, "a whole number, one or more numeric labels and a path", parse_row))
+    rows = list(_parse(path, "a whole number, one or more numeric labels and a path", parse_row))
+    seen: dict[int, ListedImage] = {}
+    for row in rows:
+        first = seen.setdefault(row.key, row)
+        if first is not row and (first.path != row.path or not np.array_equal(first.label, row.label)):
+            raise MXNetError(f"{path} has different lines with the key {row.key}")
+    return rows

@@ -12,11 +12,10 @@ from mxops.gluon_compat import ndarray as nd
 from mxops.gluon_compat.image import _pixels
 from mxops.gluon_compat.image._pixels import Size
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.operators.image import EIGENVALUES, EIGENVECTORS
 
 LUMA = (0.299, 0.587, 0.114)
 # Statistics of the colours in ImageNet.
-EIGENVALUES = np.array([55.46, 4.794, 1.148])
-EIGENVECTORS = np.array([[-0.5675, 0.7192, 0.4009], [-0.5808, -0.0045, -0.814], [-0.5836, -0.6948, 0.4203]])
 MEAN, STD = (123.68, 116.28, 103.53), (58.395, 57.12, 57.375)
 
 
@@ -279,7 +278,7 @@ def colour_augmenters(
         (True, CastAug()),
         (any(jitter), ColorJitterAug(*jitter)),
         (hue, HueJitterAug(hue)),
-        (pca_noise > 0, LightingAug(pca_noise, EIGENVALUES.copy(), EIGENVECTORS.copy())),
+        (pca_noise > 0, LightingAug(pca_noise, np.array(EIGENVALUES), np.array(EIGENVECTORS))),
         (rand_gray > 0, RandomGrayAug(rand_gray)),
         (mean is not None or std is not None, ColorNormalizeAug(mean, std)),
     ]

@@ -19,11 +19,10 @@ from mxops.gluon_compat.context import cpu
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import unwrap, wrap, wrap_result
 from mxops.gluon_compat.operators.image_files import decoded
-from mxops.gluon_compat.operators.image_resize import AREA, CUBIC, LANCZOS, LINEAR, NEAREST
+from mxops.gluon_compat.operators.image_resize import choose_method
 
 Size = Sequence[int]
 Cropped = tuple[NDArray, tuple[int, int, int, int]]
-_AUTOMATIC, _RANDOM = 9, 10
 _CROP_ATTEMPTS = 10
 
 
@@ -60,19 +59,7 @@ def copyMakeBorder(
 
 
 def _get_interp_method(interp: int, sizes: Sequence[int] = ()) -> int:
-    """9 chooses by `sizes`, the old height and width and then the new, and 10 at random."""
-    if interp == _RANDOM:
-        return random.randint(NEAREST, LANCZOS)
-    if interp == _AUTOMATIC:
-        if not sizes:
-            return CUBIC
-        old_height, old_width, height, width = sizes
-        if height > old_height and width > old_width:
-            return CUBIC
-        return AREA if height < old_height and width < old_width else LINEAR
-    if interp not in range(NEAREST, LANCZOS + 1):
-        raise ValueError(f"expected an interp from 0 to 4, or 9 or 10, got {interp}")
-    return interp
+    return choose_method(interp, sizes, random.randint)
 
 
 def resize_exactly(src: NDArray, size: Size, interp: int) -> NDArray:

@@ -12,8 +12,8 @@ from mxops.gluon_compat.operators._table import operator
 
 _LUMA = (0.299, 0.587, 0.114)
 # The principal components of ImageNet's colours, from the AlexNet paper: a row for each of red, green, blue.
-_EIGENVALUES = (55.46, 4.794, 1.148)
-_EIGENVECTORS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203))
+EIGENVALUES = (55.46, 4.794, 1.148)
+EIGENVECTORS = ((-0.5675, 0.7192, 0.4009), (-0.5808, -0.0045, -0.8140), (-0.5836, -0.6948, 0.4203))
 
 
 def _check_channels(data: Tensor, axis: int) -> None:
@@ -118,7 +118,7 @@ def _hue(image: Tensor, turns: Tensor) -> Tensor:
 def _lighting(image: Tensor, alpha: Tensor) -> Tensor:
     if image.shape[-1] == 1:
         return image
-    return image + image.new_tensor(_EIGENVECTORS) @ (image.new_tensor(_EIGENVALUES) * alpha.to(image.dtype))
+    return image + image.new_tensor(EIGENVECTORS) @ (image.new_tensor(EIGENVALUES) * alpha.to(image.dtype))
 
 
 def _recolour(change: Callable[[Tensor, Tensor], Tensor], data: Tensor, amount: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ Each method is separable: along an axis, a new pixel is a weighted sum of a few 
 
 import functools
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -18,8 +19,21 @@ from mxops.gluon_compat.operators._table import operator
 
 NEAREST, LINEAR, CUBIC, AREA, LANCZOS, LINEAR_EXACT = range(6)
 _AREA_ENLARGING = 6
+BY_DIRECTION, BY_CHANCE = 9, 10
 # For uint8, OpenCV rounds the weights to multiples of one over these.
 _UNITS = {LINEAR: 2048, CUBIC: 2048, LANCZOS: 2048, _AREA_ENLARGING: 2048, LINEAR_EXACT: 256}
+
+
+def choose_method(interp: int, sizes: Sequence[int], randint: Callable[[int, int], int]) -> int:
+    """9 chooses by `sizes`, the old height and width and then the new, and 10 at random."""
+    if interp == BY_CHANCE:
+        return randint(NEAREST, LANCZOS)
+    if interp == BY_DIRECTION:
+        changes = [new - old for old, new in zip(sizes[:2], sizes[2:], strict=True)]
+        return CUBIC if min(changes, default=1) > 0 else AREA if max(changes) < 0 else LINEAR
+    if interp not in range(NEAREST, LANCZOS + 1):
+        raise ValueError(f"expected an interpolation from 0 to 4, or 9 or 10, got {interp}")
+    return interp
 
 
 def _cubic(distances: np.ndarray) -> np.ndarray:
@@ -77,19 +91,45 @@ def _resample(data: Tensor, axis: int, method: int, new: int, in_units: bool = F
     return sums.view(new, *lines.shape[1:]).movedim(0, axis)
 
 
+@functools.lru_cache(256)
+def _taps_by_value(
+    method: int, old: int, new: int, in_units: bool, channels: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """With a row for each tap, and a column for each value in a row of new pixels."""
+    indices, weights = _taps(method, old, new, in_units)
+    indices = indices.T[..., None] * channels + np.arange(channels)
+    return indices.reshape(len(indices), -1).copy(), weights.T.astype(np.float32).repeat(channels, 1)
+
+
+def _resample_columns(data: Tensor, method: int, width: int, in_units: bool) -> Tensor:
+    """Tap by tap, which is faster than transposing for `_resample` and back."""
+    *outer, old, channels = data.shape
+    rows = data.float().reshape(-1, old * channels)
+    indices, weights = (
+        torch.as_tensor(part, device=data.device)
+        for part in _taps_by_value(method, old, width, in_units, channels)
+    )
+    sums = rows.index_select(1, indices[0]).mul_(weights[0])
+    for tap in range(1, len(indices)):
+        sums.addcmul_(rows.index_select(1, indices[tap]), weights[tap])
+    return sums.view(*outer, width, channels)
+
+
 def _blend_rows_in_fixed_point(data: Tensor, method: int, height: int) -> Tensor:
     """OpenCV's linear kernel for uint8 drops low bits at each step, which decides how a pixel rounds."""
-    rows = data.movedim(-3, 0).to(torch.int32, memory_format=torch.contiguous_format) >> 4
+    rows = data.movedim(-3, 0).to(torch.int32, memory_format=torch.contiguous_format).bitwise_right_shift_(4)
     indices, weights = _tap_tensors(rows, method, len(rows), height, in_units=True)
-    terms = rows.flatten(1).index_select(0, indices.T.flatten()).mul_(weights.T.reshape(-1, 1))
-    terms >>= 16
-    return ((terms[:height] + terms[height:]).add_(2) >> 2).view(height, *rows.shape[1:]).movedim(0, -3)
+    upper, lower = (
+        rows.flatten(1).index_select(0, indices[:, tap]).mul_(weights[:, tap, None]).bitwise_right_shift_(16)
+        for tap in range(2)
+    )
+    return upper.add_(lower).add_(2).bitwise_right_shift_(2).view(height, *rows.shape[1:]).movedim(0, -3)
 
 
 def _resize_bytes(data: Tensor, method: int, height: int, width: int) -> Tensor:
     is_halved = data.shape[-3:-1] == (2 * height, 2 * width) and data.shape[-1] in (1, 3, 4)
     in_units = method != AREA
-    values = _resample(data.float(), -2, method, width, in_units)
+    values = _resample_columns(data, method, width, in_units)
     if method in (LINEAR, _AREA_ENLARGING):
         return _blend_rows_in_fixed_point(values, method, height).to(torch.uint8)
     values = _resample(values, -3, method, height, in_units) / (_UNITS[method] ** 2 if in_units else 1)

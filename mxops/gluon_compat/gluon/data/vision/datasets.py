@@ -1,7 +1,6 @@
 """Image datasets, read from local files. A sample is a uint8 image and its label."""
 
 import gzip
-import math
 import os
 import tarfile
 import warnings
@@ -15,6 +14,7 @@ import numpy as np
 
 from mxops.gluon_compat import image, recordio
 from mxops.gluon_compat import ndarray as nd
+from mxops.gluon_compat.formats.idx import read_idx
 from mxops.gluon_compat.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset
 from mxops.gluon_compat.image._pixels import decode_from
 
@@ -39,18 +39,6 @@ def _reading(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is damaged: {error}") from None
 
 
-def _read_idx(path: Path, rank: int) -> np.ndarray:
-    with _reading(path):
-        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-        start = 4 * (1 + rank)
-        if content[:4] != bytes([0, 0, 8, rank]) or len(content) < start:
-            raise ValueError(f"it does not begin like an IDX file of bytes with {rank} axes")
-        shape = np.frombuffer(content[4:start], ">u4").tolist()
-        if len(content) - start != math.prod(shape):
-            raise ValueError(f"it has {len(content) - start} values for the shape {tuple(shape)}")
-    return np.frombuffer(content, np.uint8, offset=start).reshape(shape)
-
-
 class MNIST(_DownloadedDataset):
     """Handwritten digits of shape (28, 28, 1), from the IDX files in `root`, gzipped or not."""
 
@@ -66,7 +54,7 @@ class MNIST(_DownloadedDataset):
         paths = [path if path.is_file() else path.with_suffix(".gz") for path in plain]
         if absent := [path.name for path in paths if not path.is_file()]:
             raise _missing(self._root, absent)
-        images, labels = _read_idx(paths[0], 3), _read_idx(paths[1], 1)
+        images, labels = read_idx(paths[0], 3), read_idx(paths[1], 1)
         if len(images) != len(labels):
             raise ValueError(f"{paths[0]} has {len(images)} images, but {paths[1]} has {len(labels)} labels")
         self._data, self._label = nd.array(images[..., None], dtype=np.uint8), labels.astype(np.int32)
