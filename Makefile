@@ -2,13 +2,13 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run test record build lint format clean
+.PHONY: run test record compare-libraries build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
 
 # Two processes at most, and each file in one of them: the largest tests hold 9 GB.
-test: build
+test: build .venv/libraries
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile
 
 build: .venv/built
@@ -23,6 +23,10 @@ build: .venv/built
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
 	touch $@
 
+.venv/libraries: .venv/tools requirements-libraries.txt
+	$(BIN)/python -m pip install -q --no-deps --no-compile -r requirements-libraries.txt
+	touch $@
+
 # Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.
 record: .venv/mxnet/installed
 	.venv/mxnet/bin/python tests/gluon_compat/record.py $(FAMILIES)
@@ -30,6 +34,17 @@ record: .venv/mxnet/installed
 .venv/mxnet/installed:
 	$(PYTHON) -m venv .venv/mxnet
 	.venv/mxnet/bin/python -m pip install -q mxnet==1.9.1 numpy==1.23.5 "scipy<1.12"
+	touch $@
+
+# Runs other people's models both here and on real MXNet, and has MXNet read the files that are written here.
+compare-libraries: build .venv/libraries .venv/mxnet/libraries
+	$(BIN)/python tests/gluon_compat/libraries/compare_libraries.py .venv/mxnet/bin/python
+	$(BIN)/python tests/gluon_compat/libraries/compare_gluoncv2.py .venv/mxnet/bin/python
+	$(BIN)/python tests/gluon_compat/read_back.py .venv/mxnet/bin/python
+
+.venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
+	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib
+	.venv/mxnet/bin/python -m pip install -q --no-deps --no-compile -r requirements-libraries.txt
 	touch $@
 
 lint: .venv/tools

@@ -1,11 +1,15 @@
 """The error type, and the type groups that programs test values against."""
 
+import os
+
 import numpy as np
 
 __all__ = [
     "MXNetError",
     "NotImplementedForSymbol",
     "NotSupportedForSparseNDArray",
+    "data_dir",
+    "data_dir_default",
     "integer_types",
     "mx_real_t",
     "numeric_types",
@@ -17,6 +21,15 @@ string_types = (str,)
 integer_types = (int, np.int32, np.int64)
 numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
+
+
+def data_dir_default() -> str:
+    return os.path.join(os.path.expanduser("~"), ".mxnet")
+
+
+def data_dir() -> str:
+    """Where models and data sets are kept."""
+    return os.environ.get("MXNET_HOME", data_dir_default())
 
 
 def py_str(text: bytes) -> str:

@@ -1,10 +1,11 @@
-"""`mx.npx` is not implemented. Importing it works, and calling anything in it says so."""
+"""`mx.npx` is not implemented. It has the contexts, and calling anything else in it says so."""
 
 from typing import Any
 
+from mxops.gluon_compat.context import cpu, current_context, gpu, num_gpus
 from mxops.gluon_compat.util import _numpy_name
 
-__all__: list[str] = []
+__all__ = ["cpu", "current_context", "gpu", "num_gpus"]
 
 
 def __getattr__(name: str) -> Any:

@@ -98,7 +98,7 @@ def _no_numpy_interface(name: str) -> NoReturn:
 
 
 class _NumpyName(type):
-    """A name in `mx.np` or `mx.npx`. Libraries may mention one as they are imported, but nothing can call it."""
+    """A name in `mx.np` or `mx.npx`. Libraries may mention one on import, but not call it."""
 
     def __getattr__(cls, name: str) -> "_NumpyName":
         return _numpy_name(cls.__name__, name)

@@ -19,6 +19,10 @@ def _describe(heads: Sequence[Entry]) -> dict[str, Any]:
     numbers = {node: number for number, node in enumerate(nodes)}
     described, row_starts = [], [0]
     for node in nodes:
+        if node.op and node.op.name not in OPERATORS:
+            raise NotImplementedError(
+                f"{node} has no form in MXNet's files; use save_parameters, or to_torch and torch.export"
+            )
         item: dict[str, Any] = {"op": node.op.name if node.op else "null", "name": node.name}
         if node.text:
             item["attrs"] = dict(sorted(node.text.items()))

@@ -53,6 +53,8 @@ def var(
         raise TypeError(f"expected a string as a variable's name, got {name!r}")
     if plain := [key for key in kwargs if not (key.startswith("__") and key.endswith("__"))]:
         raise ValueError(f"further attributes need double underscores on both sides, unlike {plain}")
+    if not all(isinstance(value, str) for value in (attr or {}).values()):
+        raise ValueError(f"expected attributes that are strings, got {attr}")
     settings = {
         "__shape__": shape,
         "__lr_mult__": lr_mult,

@@ -64,8 +64,8 @@ _INITIALIZERS = {
 }
 
 
-def _stored(attributes: Mapping[str, str]) -> dict[str, str]:
-    return {f"__{key}__" if key in HINTS else key: value for key, value in attributes.items()}
+def _stored(attributes: Mapping[str, object]) -> dict[str, str]:
+    return {f"__{key}__" if key in HINTS else key: str(value) for key, value in attributes.items()}
 
 
 def _shown(node: Node) -> dict[str, str]:
@@ -146,7 +146,7 @@ class Symbol(Expression):
             )
         is_count = isinstance(indices_or_sections, int)
         given = {
-            "indices": [] if is_count else [0, *indices_or_sections],
+            "indices": [] if isinstance(indices_or_sections, int) else [0, *indices_or_sections],
             "axis": axis,
             "squeeze_axis": squeeze_axis,
         }

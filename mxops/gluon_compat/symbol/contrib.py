@@ -1,17 +1,18 @@
 """Operators from outside MXNet's core, and loops and branches in graphs."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mxops.gluon_compat import name as naming
 from mxops.gluon_compat._graph.nodes import NUMBERS, Entry, Node, copy_graph, entry_name, in_order, variables
 from mxops.gluon_compat.operators._table import OPERATORS
-from mxops.gluon_compat.symbol import op
+from mxops.gluon_compat.symbol import op, random
 from mxops.gluon_compat.symbol._namespace import fill
 from mxops.gluon_compat.symbol._symbol import Symbol
 
-__all__ = ["cond", "foreach", "while_loop"]
+__all__ = ["cond", "foreach", "rand_zipfian", "while_loop"]
 
 
 def _flat(nested: Any) -> list[Entry]:
@@ -128,7 +129,8 @@ def while_loop(
     count, listed = len(inputs), [loop_vars] if isinstance(loop_vars, Symbol) else loop_vars
     test, step = _Body(inputs), _Body(inputs)
     test_heads = test.close(_flat(cond(*_like(listed, iter(test.arguments)))), keep_arguments=False)
-    outputs, updated = ([] if part is None else part for part in func(*_like(listed, iter(step.arguments))))
+    outputs, updated = func(*_like(listed, iter(step.arguments)))
+    outputs, updated = [] if outputs is None else outputs, [] if updated is None else updated
     if len(_flat(updated)) != count:
         raise ValueError(f"{name}: func has to return as many loop variables as it was given")
     step_heads = step.close(_flat([outputs, updated]))
@@ -159,6 +161,18 @@ def cond(pred: Symbol, then_func: Callable[[], Any], else_func: Callable[[], Any
     if len(subgraphs[1]) != len(subgraphs[2]):
         raise ValueError(f"{name}: the two branches have {len(subgraphs[1])} and {len(subgraphs[2])} results")
     return _like(outputs, _make("_cond", inputs, subgraphs, num_outputs=len(subgraphs[1]), **places))
+
+
+def rand_zipfian(true_classes: Symbol, num_sampled: int, range_max: int) -> tuple[Symbol, Symbol, Symbol]:
+    """As `nd.contrib.rand_zipfian`."""
+    log_range = math.log(range_max + 1)
+    draws = random.uniform(0, log_range, shape=(num_sampled,), dtype="float64")
+    sampled = op.floor(op.expm1(draws)) % range_max
+    of_true, of_sampled = (
+        op.log1p(1 / (classes + 1)) * (num_sampled / log_range)
+        for classes in (true_classes.astype("float64"), sampled)
+    )
+    return sampled.astype("int64"), of_true, of_sampled
 
 
 __getattr__ = fill(globals(), "_contrib_")

@@ -69,7 +69,7 @@ def attributes(S):
     x = S.var(
         "data", shape=(2, 3), lr_mult=2, wd_mult=0.5, dtype="float32", attr={"note": "x"}, __layout__="NC"
     )
-    return S.FullyConnected(x, num_hidden=2, attr={"__mood__": "fine"})
+    return S.FullyConnected(x, num_hidden=2, attr={"__mood__": "fine", "__sizes__": [1, 2]})
 
 
 def foreach(S):
@@ -237,3 +237,17 @@ FAULTS = {
 @cases.each(fault=list(FAULTS))
 def Symbol__refusals(mx, random, fault):
     return repr(FAULTS[fault](mx.sym, mx.sym.var("x")))
+
+
+@cases.each()
+def rand_zipfian(mx, random):
+    graph = mx.sym.Group(mx.sym.contrib.rand_zipfian(mx.sym.var("classes"), 7, 10))
+    drawn, expected, of_drawn = graph.eval(classes=mx.nd.array([[0, 3], [9, 1]]))
+    return expected, [(item.shape, np.dtype(item.dtype).name) for item in (drawn, of_drawn)]
+
+
+@cases.each()
+def attribute_that_is_no_string(mx, random):
+    """GluonCV hands operators an initializer this way."""
+    net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=2, attr={"__init__": mx.init.Xavier()})
+    return isinstance(net.attr("__init__"), str), net.infer_shape(data=(1, 3))
