@@ -1,6 +1,7 @@
 """RecordIO files, which hold a sequence of byte strings, and the header that labels each."""
 
 import contextlib
+import ctypes
 import numbers
 import os
 import struct
@@ -25,7 +26,6 @@ HEADER = namedtuple("HEADER", ["flag", "label", "id", "id2"])
 IRHeader = HEADER
 _IR_FORMAT = "<IfQQ"
 _IR_SIZE = struct.calcsize(_IR_FORMAT)
-_inherited: list[object] = []  # kept from the collector, which would delete the parent process's files
 
 
 class _Output:
@@ -60,8 +60,8 @@ class _Output:
     def commit(self) -> None:
         if os.getpid() == self._pid:
             self._stack.close()
-        else:
-            _inherited.append(self)
+        else:  # freeing the stack, even at exit, would delete the files that the parent is writing
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._stack))
 
     def abandon(self) -> None:
         """Programs leave files to be closed at exit. That counts as finished unless they crashed."""
@@ -88,8 +88,9 @@ class MXRecordIO:
             raise ValueError(f"expected the flag 'r' or 'w', got {self.flag!r}")
         self.close()
         self.writable = self.flag == "w"
-        self.handle: Any = _Output(self._paths()) if self.writable else records.RecordFile(self.uri)
-        self._finalizer = weakref.finalize(self, self.handle.abandon) if self.writable else None
+        output = _Output(self._paths()) if self.writable else None
+        self.handle: Any = output or records.RecordFile(self.uri)
+        self._finalizer = weakref.finalize(self, output.abandon) if output else None
         self.pid, self._position, self._lock = os.getpid(), 0, threading.RLock()
         self.is_open = True
 

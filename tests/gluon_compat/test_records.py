@@ -101,6 +101,7 @@ def test_a_record_too_short_for_its_header(record):
         ("", True),
         ("os.kill(os.getpid(), 9)", False),
         ("raise KeyError", False),
+        ("os.fork() or sys.exit(); os.wait()", True),
         ("os.fork() or os._exit(writer.close() or 0); os.wait()", True),
     ],
 )

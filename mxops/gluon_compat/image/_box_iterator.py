@@ -17,7 +17,7 @@ _log = logging.getLogger(__name__)
 
 
 def _has_area(objects: np.ndarray) -> np.ndarray:
-    return (objects[:, 3:5] > objects[:, 1:3]).all(1)
+    return (objects[:, 3] > objects[:, 1]) & (objects[:, 4] > objects[:, 2])
 
 
 def _as_numpy(values: Any) -> np.ndarray:

@@ -88,8 +88,10 @@ class ImageIter(DataIter):
         self.data_shape, self.label_width, self.path_root = data_shape, label_width, path_root
         self.shuffle, self.last_batch_handle = shuffle, last_batch_handle
         self.provide_data = [(data_name, (batch_size, *data_shape))]
-        self.provide_label = [(label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))]
-        self.auglist = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
+        self.provide_label: Any = [
+            (label_name, (batch_size, label_width) if label_width > 1 else (batch_size,))
+        ]
+        self.auglist: Any = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
 
         listing = _listing(path_imglist, imglist, dtype)
         self.imglist: Any = None if listing is None else dict(listing)

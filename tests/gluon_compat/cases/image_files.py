@@ -349,7 +349,10 @@ def record_iterator(mx, stem, kind="ImageRecordIter", **options):
 )
 def ImageRecordIter(mx, random, **options):
     iterator = record_iterator(mx, write_images(mx, random), **options)
-    return repr(iterator.provide_data + iterator.provide_label), epochs(iterator)
+    first, *later = epochs(iterator)
+    # MXNet reuses its buffers without clearing `pad`, so later epochs may show an old one.
+    later = [[label for label, *_ in epoch] for epoch in later]
+    return repr(iterator.provide_data + iterator.provide_label), first, later
 
 
 @cases.each(
