@@ -78,7 +78,8 @@ def pick(
     axis = wrap_axis(axis, data.dim())
     shape = list(data.shape)
     size, shape[axis] = shape[axis], 1
-    if list(index.shape) not in (shape[:axis] + shape[axis + 1 :], shape):
+    # torch.compile gets `in` wrong for symbolic sizes.
+    if list(index.shape) != shape[:axis] + shape[axis + 1 :] and list(index.shape) != shape:
         raise MXNetError(
             f"expected an index for each line along axis {axis} of {tuple(data.shape)}, "
             f"got the shape {tuple(index.shape)}"

@@ -55,7 +55,7 @@ def _check_class_label(data: Tensor, label: Tensor, multi_output: bool) -> None:
     same_dtype(data, label)
     samples, places = data.shape[0], data.shape[2:]
     if label.shape == data.shape or (
-        multi_output and label.shape in [(samples, *places), (samples, 1, *places)]
+        multi_output and any(label.shape == (samples, *middle, *places) for middle in ((), (1,)))
     ):
         return
     has_shape("label", label, _class_label_shape({"multi_output": multi_output}, data.shape)["label"])

@@ -23,7 +23,7 @@ def _repeat_pixels(image: Tensor, height: int, width: int) -> Tensor:
     factor = height // image.shape[2]
     if (image.shape[2] * factor, image.shape[3] * factor) != (height, width):
         raise MXNetError(f"no whole factor takes the size {tuple(image.shape[2:])} to {(height, width)}")
-    return functional.interpolate(image, scale_factor=factor)
+    return functional.interpolate(image, size=(height, width))
 
 
 @operator(
