@@ -28,7 +28,7 @@ if __name__ == "__main__":
 from libraries.seeded import error_share, sample, seed_weights, seeded_input
 
 TOLERANCE = 1e-3
-SECONDS_FOR_A_MODEL = 600
+SECONDS_FOR_A_STEP = 600
 # The first keeps a signal's size through a ReLU. Deep residual networks overflow, and take a later one.
 GAINS = (1.4, 1.0, 0.7, 0.5, 0.3)
 LARGEST_OUTPUT = 1e4
@@ -72,6 +72,7 @@ def largest_error(got, want):
 
 
 def measure(mx, name, net, gain):
+    signal.alarm(SECONDS_FOR_A_STEP)
     outputs = run(mx, name, net, gain)
     figures = {"gain": gain, "scale": float(np.max([np.abs(output).max() for output in outputs]))}
     if figures["scale"] < LARGEST_OUTPUT:
@@ -162,14 +163,14 @@ def work(options):
         if read(cache, side, name) or (side == "mxops" and "gain" not in (read(cache, "mxnet", name) or {})):
             continue
         (cache / side / "running").write_text(name)
-        signal.alarm(SECONDS_FOR_A_MODEL)
+        signal.alarm(SECONDS_FOR_A_STEP)
         try:
             result = (on_mxnet if side == "mxnet" else on_mxops)(name, cache)
         except Exception as error:
             summary = " ".join(f"{type(error).__name__}: {error}".split())
             result = {"failure": summary[:200], "traceback": traceback.format_exc()}
         write(cache, side, name, result)
-        (cache / side / "running").unlink()
+        (cache / side / "running").unlink(missing_ok=True)
         print(f"{side}: {name}", file=sys.stderr, flush=True)
     os._exit(0)  # MXNet can hang at exit after an operator has failed
 
