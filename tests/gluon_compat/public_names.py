@@ -85,6 +85,8 @@ def record(mx):
 def look_up(key):
     """What mxops has under "module:name", or None."""
     path, name = key.split(":")
+    if path == "contrib.amp":  # its functions only say that they are not implemented
+        return None
     try:
         thing = importlib.import_module(f"mxops.gluon_compat.{path}")
     except ModuleNotFoundError:

@@ -2,12 +2,12 @@ import hashlib
 import pickle
 
 import pytest
-from libraries.seeded import seed_weights, seeded_input
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat.gluon.model_zoo import model_store, vision
 
 from cases.model_zoo import MODELS
+from libraries.seeded import seed_weights, seeded_input
 
 NAME = "mobilenet0.25"
 

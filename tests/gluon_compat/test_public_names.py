@@ -85,7 +85,7 @@ def test_functions_have_the_parameters_of_mxnet():
     }
     faults = []
     for key, theirs in RECORDED["names"].items():
-        if key in ("executor:Executor", "symbol:Symbol"):  # these took handles from C
+        if key in ("executor:Executor", "io:MXDataIter", "symbol:Symbol"):  # these took handles from C
             continue
         thing = look_up(key)
         is_operator = key.startswith(("ndarray", "symbol")) and key.split(":")[1].split(".")[-1] in generated
@@ -96,7 +96,8 @@ def test_functions_have_the_parameters_of_mxnet():
         for at, (name, default) in enumerate(theirs):
             if at >= len(ours) and takes_any:
                 break
-            # A parameter without a default may gain one.
+            # A parameter without a default may gain one. The deformable layers look up their op_name.
+            default = "" if name == "op_name" else default
             if (
                 at >= len(ours)
                 or ours[at][0] != name

@@ -89,7 +89,7 @@ class _SharedParameter(Parameter):
         if ctx is not None and _context_list(ctx) != self.list_ctx():
             self.reset_ctx(ctx)
 
-    def _init_impl(self, data: Any, ctx_list: Sequence[Context]) -> None:
+    def _init_impl(self, data: Any, ctx_list: Sequence[Context], keeps: bool = False) -> None:
         super()._init_impl(data, ctx_list)
         self._link.follow_parameter(self)
 

@@ -208,7 +208,7 @@ class NDArray(Export, InPlaceArithmetic, Reshaping):
 
     def _new_gradient(self, stype: str) -> "NDArray":
         if stype == "default":
-            return wrap(torch.zeros_like(self._tensor), self._ctx)
+            return wrap(_untouched_zeros_like(self._tensor), self._ctx)
         from mxops.gluon_compat.ndarray.sparse import zeros  # sparse arrays are subclasses
 
         return zeros(stype, self.shape, self._ctx, self.dtype)
@@ -258,6 +258,15 @@ class NDArray(Export, InPlaceArithmetic, Reshaping):
         self._tensor.copy_(result._tensor)
         if result._origin:
             self._node, self._origin = result._node, result._origin
+
+
+def _untouched_zeros_like(tensor: Tensor) -> Tensor:
+    """Large ones take no memory until they are written, which a model that only predicts never does."""
+    if not tensor.is_cpu or tensor.nbytes < 1 << 20:
+        return torch.zeros_like(tensor)
+    block = np.zeros(tensor.nbytes + 64, np.uint8)
+    aligned = block[-block.ctypes.data % 64 :][: tensor.nbytes]
+    return torch.from_numpy(aligned).view(tensor.dtype).view(tensor.shape)
 
 
 def wrap(tensor: Tensor, ctx: Context) -> NDArray:

@@ -1,9 +1,8 @@
 import hashlib
 import json
 
-from libraries.seeded import seed_weights, seeded_input
-
 from differential import Cases
+from libraries.seeded import seed_weights, seeded_input
 
 cases = Cases()
 

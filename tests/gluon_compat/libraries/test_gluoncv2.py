@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from libraries.compare_gluoncv2 import RECORDING, SMALL_MODELS
 from libraries.seeded import error_share
 

@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 import pytest
+
 from libraries.compare_libraries import HERE, RECORDED_RUNS, RECORDING, answers_of, compact, tolerance
 from libraries.seeded import error_share
 

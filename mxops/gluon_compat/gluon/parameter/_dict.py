@@ -21,11 +21,15 @@ from mxops.gluon_compat.gluon.utils import _brief_print_list
 from mxops.gluon_compat.ndarray._array import NDArray
 
 
+class _Unshared(dict[str, NDArray]):
+    """Arrays that nobody else holds, so that parameters may keep them instead of copies."""
+
+
 def read_arrays(filename: str) -> dict[str, NDArray]:
     arrays = ndarray.load(filename)
     if arrays and not isinstance(arrays, dict):
         raise ValueError(f"expected arrays with names in '{filename}', got a list")
-    return arrays or {}
+    return _Unshared(arrays or {})
 
 
 def load_arrays(
@@ -56,7 +60,7 @@ def load_arrays(
         if array.shape != last[parameter].shape:
             raise AssertionError(f"{source} has two shapes for the shared Parameter '{parameter.name}'")
     for parameter, array in matches:
-        parameter._load_init(array, ctx, cast_dtype, dtype_source)
+        parameter._load_init(array, ctx, cast_dtype, dtype_source, keeps=isinstance(arrays, _Unshared))
 
 
 def _reconcile(parameter: Parameter, key: str, wanted: Any) -> None:
@@ -208,6 +212,8 @@ class ParameterDict:
         if strays := [name for name in self if not name.startswith(restore_prefix)]:
             raise AssertionError(f"{_brief_print_list(strays)} does not start with '{restore_prefix}'")
         arrays = {restore_prefix + re.sub("^(arg|aux):", "", name): a for name, a in param_dict.items()}
+        if isinstance(param_dict, _Unshared):
+            arrays = _Unshared(arrays)
         source = f"file '{filename}'" if filename else "param_dict"
         extra_error = None if ignore_extra else AssertionError
         load_arrays(self._params, arrays, source, ctx, allow_missing, extra_error, cast_dtype, dtype_source)

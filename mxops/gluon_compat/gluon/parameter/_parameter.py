@@ -315,14 +315,14 @@ class Parameter:
             caller = init if isinstance(default_init, by_name) else default_init
             initializer.create(caller)(initializer.InitDesc(self.name, {"__init__": init}), values)
 
-    def _init_impl(self, data: Any, ctx_list: Sequence[Context]) -> None:
-        """Makes new arrays, as copies of `data`."""
+    def _init_impl(self, data: Any, ctx_list: Sequence[Context], keeps: bool = False) -> None:
+        """Makes new arrays, as copies of `data`. With `keeps`, one of them may be `data` itself."""
         with autograd.pause():
             if not isinstance(data, NDArray):
                 data = ndarray.array(data, dtype=self.dtype)
             data = data.astype(self.dtype, copy=False)
             data = data if data.stype == self._stype else data.tostype(self._stype)
-            self._data = [data.copyto(ctx) for ctx in ctx_list]
+            self._data = [data.as_in_context(ctx) if keeps else data.copyto(ctx) for ctx in ctx_list]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_place(ctx): index for index, ctx in enumerate(ctx_list)}
         self._deferred_init = ()
@@ -367,7 +367,12 @@ class Parameter:
             )
 
     def _load_init(
-        self, data: NDArray, ctx: Contexts, cast_dtype: bool = False, dtype_source: str = "current"
+        self,
+        data: NDArray,
+        ctx: Contexts,
+        cast_dtype: bool = False,
+        dtype_source: str = "current",
+        keeps: bool = False,
     ) -> None:
         self._check_loadable(data, ctx, cast_dtype, dtype_source)
         if dtype_source == "saved" and torch_dtype(data.dtype) != torch_dtype(self.dtype):
@@ -378,7 +383,9 @@ class Parameter:
             data = data.astype(self.dtype, copy=False)
             self.set_data(data if data.stype == self._stype else data.tostype(self._stype))
         else:
-            self._init_impl(data, self.list_ctx() if self._deferred_init else _context_list(ctx or cpu()))
+            self._init_impl(
+                data, self.list_ctx() if self._deferred_init else _context_list(ctx or cpu()), keeps
+            )
 
     def reset_ctx(self, ctx: Contexts) -> None:
         """Moves the parameter to other contexts."""
