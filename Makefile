@@ -9,7 +9,7 @@ run: build
 
 # Two processes at most, and each file in one of them: the largest tests hold 9 GB.
 test: build .venv/libraries
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 build: .venv/built
 

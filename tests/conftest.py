@@ -22,6 +22,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("isa", native.supported_isas(), indirect=True)
 
 
+def pytest_collection_modifyitems(items):
+    # It builds for minutes, so it starts first while the other process does the rest.
+    items.sort(key=lambda item: item.path.name != "test_install.py")
+
+
 @pytest.fixture(autouse=True)
 def isa(request, monkeypatch):
     before = native.isa()
