@@ -17,6 +17,8 @@ from support import ROOT, output_of, run, run_python
 USE = "import torch, mxops; print('got', mxops.topk(torch.tensor([1., 3, 2]), 2).indices.tolist())"
 # What the loader goes by when it asks which torch this is.
 AFTER_AN_UPGRADE = "import torch; torch.__version__ = type(torch.__version__)('2.99.0'); " + USE
+# These tests are about packaging, and unoptimised builds take half the time.
+QUICK_BUILD = {"CXXFLAGS": "-O0"}
 
 
 @pytest.fixture(scope="module")
@@ -33,13 +35,15 @@ def installed(tmp_path_factory):
     make_sdist = f"import backend; backend.build_sdist({str(folder)!r})"
     output_of(run_python(make_sdist, cwd=folder / "checkout", PYTHONPATH="build_support"))
     pip = [python, "-m", "pip"]
-    output_of(run([*pip, "wheel", "--no-deps", *folder.glob("*.tar.gz")], cwd=folder, timeout=900))
+    output_of(
+        run([*pip, "wheel", "--no-deps", *folder.glob("*.tar.gz")], cwd=folder, timeout=900, **QUICK_BUILD)
+    )
     output_of(run([*pip, "install", "--no-deps", "--ignore-installed", *folder.glob("*.whl")]))
     return folder
 
 
 def use(folder, code, cwd=None, **env):
-    env = {"MXOPS_CACHE_DIR": folder / "cache", "MXOPS_ISA": None} | env
+    env = {"MXOPS_CACHE_DIR": folder / "cache", "MXOPS_ISA": None} | QUICK_BUILD | env
     return run([folder / "env/bin/python", "-c", code], cwd=cwd or folder, timeout=900, **env)
 
 
