@@ -1,6 +1,8 @@
 // The blocks that the DDP hook sends. They are never stored, and ranks check that they run the same version.
 #pragma once
 
+#include <cmath>
+
 #include "core/types.h"
 
 namespace mxops::core {
@@ -30,12 +32,44 @@ MXOPS_INLINE Magnitudes read_header(uint32_t header, bool adaptive) {
   return {bit_cast<float>(header & 0xFFFF0000u), bit_cast<float>(header << 16)};
 }
 
-MXOPS_INLINE uint32_t adaptive_header(Magnitudes finite) {
+// docs/distributed.md gives the reasons for these three.
+inline constexpr float kResidualShare = 0.25f;  // how much of its residual a value offers in each step
+inline constexpr float kCutShare = 0.9375f;     // of the root mean square; from there on, a value is high
+inline constexpr float kLowShare = 0.5f;        // of the low values' mean size
+
+MXOPS_INLINE float residual_share(bool adaptive) { return adaptive ? kResidualShare : 1; }
+
+// The root mean square of a block's values. Where their squares would overflow or vanish, it is that of the
+// values over `unit`, a power of two.
+struct Spread {
+  float rms, unit;
+
+  // `rms_over(unit)` measures the block. If any value is not finite, neither is the result.
+  template <class F>
+  static MXOPS_INLINE Spread measure(F rms_over) {
+    const float plain = rms_over(1.0f);
+    if (__builtin_expect(plain > 0x1p-44f && plain < 0x1p50f, 1)) return {plain, 1};
+    const float unit = plain < 1 ? 0x1p-90f : 0x1p70f;
+    return {rms_over(unit), unit};
+  }
+
+  MXOPS_INLINE float cut() const { return rms * kCutShare * unit; }
+  // Sizes times this have a finite sum.
+  MXOPS_INLINE float shrink() const { return unit > 1 ? 0x1p-8f : 1; }
+};
+
+// The high magnitude is the one that keeps the block's root mean square. `low_sum` is of shrunk sizes.
+MXOPS_INLINE uint32_t adaptive_header(Spread spread, float low_sum, int highs, int count) {
   const auto round = [](float value) {
     const uint32_t bits = bit_cast<uint32_t>(value), rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
     return rounded < 0x7F80 ? rounded : 0x7F7F;  // never up to inf
   };
-  return round(finite.high) << 16 | round(finite.low);
+  if (spread.rms == 0) return 0;
+  const int lows = count - highs;
+  const float low = lows ? low_sum * kLowShare / (lows * spread.shrink()) : 0;
+  const float ratio = low / spread.unit / spread.rms;
+  const float high = sqrtf((count - lows * (ratio * ratio)) / (highs ? highs : 1)) * spread.rms * spread.unit;
+  return round(high) << 16 | round(low);
 }
 
 }  // namespace mxops::core

@@ -157,10 +157,10 @@ class Encoder {
     return sent;
   }
 
-  // Writes what a block owes to `x`, and returns whether any rank has a gradient other than 0 there.
+  // Writes what a block offers to `x`, and returns whether any rank has a gradient other than 0 there.
   MXOPS_INLINE bool gather(const Segment& segment, int64_t index, const T* gradient, const float* residual,
                            float* x) const {
-    const float scale = args_.loss_scale;
+    const float scale = args_.loss_scale * core::residual_share(args_.threshold == 0);
     Words fresh_bits{};
     for_block<16>([&](int i, int v) {
       constexpr int64_t kAhead = 2 * kBlockValues;
@@ -195,9 +195,10 @@ class Encoder {
       fill_block(out, core::kNonFinite);
       return 0;
     }
-    const float cut = adaptive ? spread.rms * spread.unit : args_.threshold * args_.loss_scale;
+    const float cut = adaptive ? spread.cut() : args_.threshold * args_.loss_scale;
     out.header = adaptive ? adaptive_header(x, count, spread) : bit_cast<uint32_t>(cut);
-    pack(x, cut, core::read_header(out.header, adaptive), 1 / args_.loss_scale, residual, out);
+    pack(x, cut, core::read_header(out.header, adaptive), 1 / args_.loss_scale,
+         1 - core::residual_share(adaptive), residual, out);
     Mask<float> minus_sent{};
     if (!adaptive) for_block<32>([&](int i, int) { minus_sent += abs(load(x + i)) >= cut; });
     return -sum_lanes(minus_sent);

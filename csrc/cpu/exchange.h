@@ -21,8 +21,8 @@ struct Messages {
   int64_t count, pitch;
 };
 
-// Encodes gradient + residual + what the other ranks sent, and leaves the error in the residual. Exact
-// segments are summed and divided at once, since they travel in the gradient's own type.
+// Encodes gradient + a share of the residual + what the other ranks sent, and leaves the error in the
+// residual. Exact segments are summed and divided at once, since they travel in the gradient's own type.
 struct ExchangeEncode {
   DType dtype;
   std::span<const Segment> segments;

@@ -13,6 +13,7 @@ inline namespace MXOPS_TARGET {
 using core::Block;
 using core::kBlockValues;
 using core::Magnitudes;
+using core::Spread;
 
 template <class T>
 MXOPS_INLINE Floats load_floats(const T* from) {
@@ -76,9 +77,10 @@ MXOPS_INLINE void fill_block(Block& block, uint32_t word) {
   std::fill_n(block.words, core::kBlockWords, word);
 }
 
-// Values of at least `cut` in size get the high magnitude. What is not sent goes to the residual.
-MXOPS_INLINE void pack(const float* x, float cut, Magnitudes magnitudes, float unscale, float* residual,
-                       Block& block) {
+// Values of at least `cut` in size get the high magnitude. What is not sent joins the `withheld` share of the
+// residual.
+MXOPS_INLINE void pack(const float* x, float cut, Magnitudes magnitudes, float unscale, float withheld,
+                       float* residual, Block& block) {
   const Floats high = splat(magnitudes.high), low = splat(magnitudes.low);
   Words words[kWordVectors] = {};
   for_block<core::kBlockWords>([&](int forward, int v) {
@@ -87,52 +89,37 @@ MXOPS_INLINE void pack(const float* x, float cut, Magnitudes magnitudes, float u
     const Floats value = load(x + i);
     const auto is_high = abs(value) >= cut;
     const Words sign = Words(value) & core::kNegativeBit;
-    store(residual + i, (value - Floats(Words(is_high ? high : low) | sign)) * unscale);
+    const Floats unsent = value - Floats(Words(is_high ? high : low) | sign);
+    store(residual + i, unsent * unscale + load(residual + i) * withheld);
     words[v] = words[v] >> 2 | sign | where(is_high, splat(core::kHighBit));
   });
 #pragma GCC unroll 4
   for (int v = 0; v < kWordVectors; ++v) store(block.words + v * kLanes<float>, words[v]);
 }
 
-// The root mean square of a block's values. Where their squares would overflow or vanish, it is that of the
-// values over `unit`, a power of two.
-struct Spread {
-  float rms, unit;
-};
-
-// Values past `count` are 0. If any is not finite, neither is the result.
+// Values past `count` are 0.
 MXOPS_INLINE Spread spread_of(const float* x, int count) {
-  const auto rms = [&](auto rescale) {
+  return Spread::measure([&](float unit) {
     BlockSum squares;
     for_block<BlockSum::kGroup>([&](int i, int v) {
-      const Floats value = rescale(load(x + i));
+      const Floats value = load(x + i) * (1 / unit);
       squares.parts[v] += value * value;
     });
     return __builtin_sqrtf(squares.total() / count);
-  };
-  const float plain = rms([](Floats v) { return v; });
-  if (__builtin_expect(plain > 0x1p-44f && plain < 0x1p50f, 1)) return {plain, 1};
-  const float unit = plain < 1 ? 0x1p-90f : 0x1p70f;
-  return {rms([&](Floats v) { return v / unit; }), unit};
+  });
 }
 
-// Each magnitude is the mean size of the values on its side of the root mean square.
 MXOPS_INLINE uint32_t adaptive_header(const float* x, int count, Spread spread) {
-  const float cut = spread.rms * spread.unit,
-              shrink = spread.unit > 1 ? 0x1p-8f : 1;  // so that sums stay finite
-  BlockSum high, low;
+  const float cut = spread.cut(), shrink = spread.shrink();
+  BlockSum low;
   Mask<float> minus_highs{};
   for_block<BlockSum::kGroup>([&](int i, int v) {
-    const Floats size = abs(load(x + i)), term = size * shrink;
+    const Floats size = abs(load(x + i));
     const auto is_high = size >= cut;
-    const Floats if_high = where(is_high, term);
-    high.parts[v] += if_high;
-    low.parts[v] += Floats(Words(term) ^ Words(if_high));
+    low.parts[v] += where(~is_high, size * shrink);
     minus_highs += is_high;
   });
-  const int highs = -sum_lanes(minus_highs);
-  return core::adaptive_header(
-      {high.total() / (max(highs, 1) * shrink), low.total() / (max(count - highs, 1) * shrink)});
+  return core::adaptive_header(spread, low.total(), min(-sum_lanes(minus_highs), count), count);
 }
 
 }  // namespace MXOPS_TARGET

@@ -33,9 +33,10 @@ def round_trip(gradient, residual, threshold=0.0, scale=1.0, call=lambda op, *ar
 def adaptive(x):
     def block(values):
         size = values.abs()
-        is_high = size >= values.square().mean().sqrt()
-        high, low = (size[side].mean().bfloat16().double() for side in (is_high, ~is_high))
-        return torch.where(is_high, high, low).copysign(values)
+        is_high = size >= values.square().mean().sqrt() * 15 / 16
+        low = (size[~is_high].mean() / 2).nan_to_num()
+        high = ((values.square().sum() - (~is_high).sum() * low**2) / is_high.sum()).sqrt()
+        return torch.where(is_high, high, low).bfloat16().double().copysign(values)
 
     return torch.cat([block(values) for values in x.double().split(256)])
 
@@ -51,12 +52,12 @@ def test_adaptive_code(numel, dtype, seed, size):
     torch.manual_seed(seed)
     size = 1.0 if dtype == torch.float16 else size
     gradient, residual = (torch.randn(numel) * size).to(dtype), torch.randn(numel) * size / 2
-    x = gradient.float() + residual
+    x, owed = gradient.float() + residual / 4, gradient.float() + residual
     message, decoded, _, finite = round_trip(gradient, residual)
     assert finite and len(message) == 68 * -(-numel // 256)
     # A mean that lies near a tie may round either way.
     torch.testing.assert_close(decoded.double(), adaptive(x), rtol=2**-7, atol=1e-39 + 1e-7 * size)
-    torch.testing.assert_close(decoded.float() + residual, x, rtol=0, atol=1e-6 * size)
+    torch.testing.assert_close(decoded.float() + residual, owed, rtol=0, atol=1e-6 * size)
 
 
 @pytest.mark.kernel
