@@ -58,7 +58,8 @@ struct Spread {
   MXOPS_INLINE float shrink() const { return unit > 1 ? 0x1p-8f : 1; }
 };
 
-// The high magnitude is the one that keeps the block's root mean square. `low_sum` is of shrunk sizes.
+// The high magnitude would keep the block's root mean square if the low values went at their full mean size.
+// `low_sum` is of shrunk sizes.
 MXOPS_INLINE uint32_t adaptive_header(Spread spread, float low_sum, int highs, int count) {
   const auto round = [](float value) {
     const uint32_t bits = bit_cast<uint32_t>(value), rounded = (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
@@ -66,10 +67,10 @@ MXOPS_INLINE uint32_t adaptive_header(Spread spread, float low_sum, int highs, i
   };
   if (spread.rms == 0) return 0;
   const int lows = count - highs;
-  const float low = lows ? low_sum * kLowShare / (lows * spread.shrink()) : 0;
+  const float low = lows ? low_sum / (lows * spread.shrink()) : 0;
   const float ratio = low / spread.unit / spread.rms;
   const float high = sqrtf((count - lows * (ratio * ratio)) / (highs ? highs : 1)) * spread.rms * spread.unit;
-  return round(high) << 16 | round(low);
+  return round(high) << 16 | round(low * kLowShare);
 }
 
 }  // namespace mxops::core

@@ -34,9 +34,9 @@ def adaptive(x):
     def block(values):
         size = values.abs()
         is_high = size >= values.square().mean().sqrt() * 15 / 16
-        low = (size[~is_high].mean() / 2).nan_to_num()
+        low = size[~is_high].mean().nan_to_num()
         high = ((values.square().sum() - (~is_high).sum() * low**2) / is_high.sum()).sqrt()
-        return torch.where(is_high, high, low).bfloat16().double().copysign(values)
+        return torch.where(is_high, high, low / 2).bfloat16().double().copysign(values)
 
     return torch.cat([block(values) for values in x.double().split(256)])
 
