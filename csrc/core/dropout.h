@@ -12,7 +12,7 @@ template <class L>
 MXOPS_INLINE void philox(typename L::Value (&word)[4], uint64_t key) {
   const auto multiplier0 = L::splat(0xD2511F53u), multiplier1 = L::splat(0xCD9E8D57u);
   uint32_t key0 = uint32_t(key), key1 = uint32_t(key >> 32);
-#pragma GCC unroll 10
+  MXOPS_UNROLL
   for (int round = 0; round < 10; ++round) {
     const auto high0 = L::mulhi(word[0], multiplier0), low0 = word[0] * multiplier0;
     const auto high1 = L::mulhi(word[2], multiplier1), low1 = word[2] * multiplier1;
@@ -38,7 +38,7 @@ MXOPS_INLINE typename L::Value keep_bits(uint64_t seed, uint64_t threshold, type
   for (uint32_t draw = 0; threshold != 0 && L::any(open); ++draw) {
     typename L::Value digits[4] = {index_low, index_high, L::splat(draw), L::splat(0u)};
     philox<L>(digits, seed);
-#pragma GCC unroll 4
+    MXOPS_UNROLL
     for (const auto digit : digits) {
       const auto wanted = L::splat(uint32_t(int64_t(threshold) >> 63));
       dropped |= open & wanted & ~digit;

@@ -119,7 +119,7 @@ MXOPS_INLINE typename L::Value log(typename L::Value x) {
   const Value n = bit_cast<Value>(biased | bit_cast<Bits>(whole)) - (whole + L::splat(Format::kBias));
   const Value s = (m - one) / (m + one), s2 = s * s;
   Value series = L::splat(2.0 / (2 * Terms - 1));
-#pragma GCC unroll 16
+  MXOPS_UNROLL
   for (int term = Terms - 2; term >= 0; --term) series = L::fma(series, s2, L::splat(2.0 / (2 * term + 1)));
   return L::fma(n, L::splat(kLn2), s * series) + (x - x);
 }

@@ -11,6 +11,15 @@
 #define MXOPS_INLINE inline __attribute__((always_inline))
 #endif
 
+// For loops with a fixed count, whose arrays have to stay in registers.
+#if defined(__CUDA_ARCH__)
+#define MXOPS_UNROLL _Pragma("unroll")
+#elif defined(__CUDACC__)
+#define MXOPS_UNROLL
+#else
+#define MXOPS_UNROLL _Pragma("GCC unroll 16")
+#endif
+
 namespace mxops {
 
 enum class DType { float32, float64, float16, bfloat16, int32, int64 };

@@ -1,9 +1,9 @@
 // Sums a gradient back to an operand's shape, one axis at a time from the inside out. A long axis is cut into
 // fixed chunks whose sums are summed again, which keeps the error small and the order free of the thread
 // count.
-#include "cpu/broadcast.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/memory.h"
+#include "kernel/broadcast.h"
 
 namespace mxops::cpu {
 namespace {

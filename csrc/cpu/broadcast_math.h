@@ -5,8 +5,8 @@
 #include <limits>
 
 #include "core/exp.h"
-#include "cpu/broadcast.h"
 #include "cpu/simd/convert.h"
+#include "kernel/broadcast.h"
 
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {

@@ -1,4 +1,4 @@
-#include "cpu/dropout.h"
+#include "kernel/dropout.h"
 
 #include "core/dropout.h"
 #include "cpu/parallel.h"
@@ -17,7 +17,7 @@ MXOPS_HOT void draw(const Dropout& args, int64_t tile, int64_t count, uint32_t* 
     const uint64_t first =
         tile * kTileWords + w;  // a multiple of the lane count, so adding lanes never carries
     store(words + w,
-          core::keep_bits<AllLanes<uint32_t>>(args.seed, threshold, iota<uint32_t>() + uint32_t(first),
+          core::keep_bits<AllLanes<uint32_t>>(*args.seed, threshold, iota<uint32_t>() + uint32_t(first),
                                               splat(uint32_t(first >> 32))));
   }
 }
@@ -87,7 +87,7 @@ MXOPS_HOT void apply(const T* x, T* y, int64_t count, const uint32_t* words, Acc
 
 void run(Target, const Dropout& args) {
   const int64_t numel = args.mask.numel;
-  const bool in_order = args.mask.rank == 1 && args.mask.stride[0][0] == 1;
+  const bool in_order = args.in_order();
   const int64_t stored_tiles = in_order ? 0 : ceil_div(args.mask_size, kTile);
   const Scratch<uint32_t> stored(stored_tiles * kTileWords + 1);
   stored[stored_tiles * kTileWords] = 0;  // `gather` reads one word ahead

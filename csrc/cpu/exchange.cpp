@@ -1,4 +1,4 @@
-#include "cpu/exchange.h"
+#include "kernel/exchange.h"
 
 #include <atomic>
 #include <cmath>
@@ -109,8 +109,8 @@ class Encoder {
       }
       sent += sent_here;
     });
-    *args_.values_sent = sent;
-    if (args_.mean) *args_.all_finite = finite;
+    if (sent) args_.status->values_sent += sent;
+    if (!finite) args_.status->non_finite = 1;
   }
 
  private:
@@ -221,7 +221,7 @@ void run(Target, const ExchangeDecode& args) {
       if (!decode<T>(args, args.segments[s], begin, end)) finite = false;
     });
   });
-  *args.all_finite = finite;
+  if (!finite) args.status->non_finite = 1;
 }
 
 }  // namespace mxops::cpu

@@ -1,4 +1,4 @@
-#include "cpu/exp.h"
+#include "kernel/exp.h"
 
 #include "core/exp.h"
 #include "cpu/parallel.h"

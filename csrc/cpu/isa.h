@@ -4,12 +4,9 @@
 #include <string>
 #include <vector>
 
+#include "kernel/declare.h"
+
 namespace mxops::cpu {
-
-enum class Isa { baseline, avx2, avx512, neon };
-
-template <Isa>
-struct On {};
 
 const char* isa_name(Isa isa);
 
@@ -20,13 +17,6 @@ std::vector<Isa> supported_isas();
 void select_isa(const std::string& name);
 
 extern Isa active_isa;
-
-// A kernel is an overload of `run` for its own struct of arguments.
-#define MXOPS_DECLARE_KERNEL(Args)          \
-  void run(On<Isa::baseline>, const Args&); \
-  void run(On<Isa::avx2>, const Args&);     \
-  void run(On<Isa::avx512>, const Args&);   \
-  void run(On<Isa::neon>, const Args&)
 
 template <class Args>
 void launch(const Args& args) {

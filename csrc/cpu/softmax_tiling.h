@@ -6,7 +6,7 @@
 
 #include "cpu/parallel.h"
 #include "cpu/simd/memory.h"
-#include "cpu/softmax.h"
+#include "kernel/softmax.h"
 
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {
@@ -15,13 +15,6 @@ inline constexpr int64_t kRowChunk = 4096;  // a chunk and its exponentials fit 
 
 template <class A>
 inline constexpr A kInfinity = std::numeric_limits<A>::infinity();
-
-// 1 / temperature, kept finite and above zero so that 0 and -inf stay what they are.
-template <class A>
-A inverse_temperature(const SoftmaxProblem& problem) {
-  using Limits = std::numeric_limits<A>;
-  return std::clamp<double>(1 / problem.temperature, Limits::min(), Limits::max());
-}
 
 inline int64_t live_length(const SoftmaxProblem& problem, int64_t row) {
   return problem.length ? std::clamp<int64_t>(problem.length[row], 0, problem.shape.n) : problem.shape.n;

@@ -5,7 +5,7 @@
 
 #include "cpu/parallel.h"
 #include "cpu/simd/memory.h"
-#include "cpu/sparse.h"
+#include "kernel/sparse.h"
 
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {

@@ -1,6 +1,6 @@
 // Top-k. Values become integer keys whose order is the contract's, so the answer is unique and any split of
 // the work gives it.
-#include "cpu/topk.h"
+#include "kernel/topk.h"
 
 #include "cpu/topk_select.h"
 

@@ -1,4 +1,4 @@
-#include "cpu/two_bit.h"
+#include "kernel/two_bit.h"
 
 #include <array>
 

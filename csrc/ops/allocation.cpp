@@ -1,6 +1,8 @@
 #include "ops/allocation.h"
 
 #include <ATen/EmptyTensor.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -57,18 +59,21 @@ constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);
 }  // namespace
 
 bool should_bypass_cache(const at::Tensor& result) {
-  if (result.nbytes() < (32 << 20)) return false;
+  if (result.nbytes() < (32 << 20) || !result.is_cpu()) return false;
   const uintptr_t start = reinterpret_cast<uintptr_t>(result.const_data_ptr());
   const uintptr_t middle = (start + result.nbytes() / 2) & -uintptr_t(getpagesize());
   unsigned char resident = 0;
   return mincore(reinterpret_cast<void*>(middle), 1, &resident) == 0 && (resident & 1);
 }
 
-at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype) {
+at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::ScalarType dtype) {
+  if (!device.is_cpu()) return at::empty(sizes, at::device(device).dtype(dtype));
   return at::detail::empty_generic(sizes, result_allocator(), kCpuKeys, dtype, std::nullopt);
 }
 
-at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype) {
+at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
+                      at::ScalarType dtype) {
+  if (!device.is_cpu()) return at::empty_strided(sizes, strides, at::device(device).dtype(dtype));
   return at::detail::empty_strided_generic(sizes, strides, result_allocator(), kCpuKeys, dtype);
 }
 

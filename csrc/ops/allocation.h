@@ -5,9 +5,10 @@
 
 namespace mxops {
 
-// Uninitialised CPU tensors.
-at::Tensor new_result(at::IntArrayRef sizes, at::ScalarType dtype);
-at::Tensor new_result(at::IntArrayRef sizes, at::IntArrayRef strides, at::ScalarType dtype);
+// Uninitialised tensors.
+at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::ScalarType dtype);
+at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
+                      at::ScalarType dtype);
 
 // Whether a new result is best written past the cache: it is too large to stay there, and its pages are in
 // use again. Fresh pages are in the cache anyway, since the system clears each just before it is written.

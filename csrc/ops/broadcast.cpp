@@ -1,4 +1,4 @@
-#include "cpu/broadcast.h"
+#include "kernel/broadcast.h"
 
 #include <ATen/TensorIterator.h>
 #include <ATen/ops/result_type.h>
@@ -9,8 +9,6 @@
 
 namespace mxops::ops::broadcast {
 namespace {
-
-using cpu::Binary;
 
 Tensor torch_binary(Binary op, const Tensor& a, const Tensor& b) {
   switch (op) {
@@ -80,15 +78,16 @@ at::ScalarType kernel_type(Binary op, const Tensor& a, const Tensor& b) {
     if (is_half && (a.numel() == 1 || b.numel() == 1)) return at::ScalarType::Undefined;
   }
   if (op == Binary::div && is_index_type(type)) type = c10::get_default_dtype_as_scalartype();
-  const bool has_kernel = is_kernel_float(type) || (is_index_type(type) && cpu::has_integer_kernel(op));
+  const bool has_kernel = is_kernel_float(type) || (is_index_type(type) && has_integer_kernel(op));
   return has_kernel ? type : at::ScalarType::Undefined;
 }
 
 Tensor new_broadcast_result(const Tensor& a, const Tensor& b, at::IntArrayRef shape) {
-  if (has_row_major_strides(a) && has_row_major_strides(b)) return new_result(shape, a.scalar_type());
+  if (has_row_major_strides(a) && has_row_major_strides(b))
+    return new_result(a.device(), shape, a.scalar_type());
   // torch's own iterator chooses the strides. Its result is never touched, so it costs no pages.
   const Tensor unset, model = at::TensorIterator::borrowing_binary_op(unset, a, b).output();
-  return new_result(shape, model.strides(), a.scalar_type());
+  return new_result(a.device(), shape, model.strides(), a.scalar_type());
 }
 
 // a and b have one dtype, for which there is a kernel.
@@ -99,19 +98,20 @@ Tensor run_kernel(Binary op, const Tensor& a, const Tensor& b, at::IntArrayRef s
     d -= shape.size() - operand.dim();
     return d < 0 || operand.sizes()[d] == 1 ? 0 : operand.strides()[d];
   };
-  cpu::Layout<2> layout;
+  Layout<2> layout;
   for (const int64_t d : memory_order(out)) layout.add_outer_axis(shape[d], {stride(a, d), stride(b, d)});
-  cpu::launch(cpu::Broadcast{op, kernel_dtype(a.scalar_type()), layout, a.const_data_ptr(),
-                             b.const_data_ptr(), out.mutable_data_ptr(), should_bypass_cache(out)});
+  launch(out, Broadcast{op, kernel_dtype(a.scalar_type()), layout, a.const_data_ptr(), b.const_data_ptr(),
+                        out.mutable_data_ptr(), should_bypass_cache(out)});
   return out;
 }
 
-Tensor on_cpu(const char* name, Binary op, const Tensor& a, const Tensor& b) {
+Tensor by_kernel(const char* name, Binary op, const Tensor& a, const Tensor& b) {
   check_strided(name, "a", a);
   check_strided(name, "b", b);
   const at::DimVector shape = result_shape(name, a.sizes(), b.sizes());
   const at::ScalarType type = kernel_type(op, a, b);
-  if (type == at::ScalarType::Undefined) return composite(name, op, a, b);
+  // torch lets a scalar on the CPU meet a tensor on any device.
+  if (type == at::ScalarType::Undefined || a.device() != b.device()) return composite(name, op, a, b);
   if (a.scalar_type() == type && b.scalar_type() == type) return run_kernel(op, a, b, shape);
   const SerialAfterFork serial;
   return run_kernel(op, a.to(type), b.to(type), shape);
@@ -119,7 +119,7 @@ Tensor on_cpu(const char* name, Binary op, const Tensor& a, const Tensor& b) {
 
 template <Name OpName, Binary Op>
 struct Kernels {
-  static Tensor cpu(const Tensor& a, const Tensor& b) { return on_cpu(OpName.text, Op, a, b); }
+  static Tensor kernel(const Tensor& a, const Tensor& b) { return by_kernel(OpName.text, Op, a, b); }
   static Tensor other(const Tensor& a, const Tensor& b) { return composite(OpName.text, Op, a, b); }
 
   static Tensor autograd(c10::DispatchKeySet keys, const Tensor& a, const Tensor& b) {
@@ -132,7 +132,7 @@ struct Kernels {
 
   static void define(torch::Library& m) {
     m.def((std::string(OpName.text) + "(Tensor a, Tensor b) -> Tensor").c_str(), kTags);
-    register_kernels<cpu, other, autograd>(m, OpName.text);
+    register_kernels<kernel, other, autograd>(m, OpName.text);
   }
 };
 

@@ -10,7 +10,6 @@
 namespace mxops::ops::broadcast_backward {
 namespace {
 
-using cpu::Binary;
 using ReduceOp = Op<"_broadcast_backward", Tensor(const Tensor&, const OptionalTensor&, c10::SymIntArrayRef)>;
 
 Tensor mul(const Tensor& a, const Tensor& b) { return BroadcastOp<"broadcast_mul">::call(a, b); }
@@ -22,21 +21,21 @@ Tensor reduce_composite(const Tensor& grad, const OptionalTensor& factor, c10::S
   return sums.is_same(grad) ? grad.clone(at::MemoryFormat::Contiguous) : sums.contiguous();
 }
 
-Tensor reduce_cpu(const Tensor& grad, const OptionalTensor& factor, c10::SymIntArrayRef sym_shape) {
+Tensor reduce_kernel(const Tensor& grad, const OptionalTensor& factor, c10::SymIntArrayRef sym_shape) {
   const at::IntArrayRef shape = C10_AS_INTARRAYREF_SLOW(sym_shape);
   check_float(ReduceOp::kName, "grad", grad);
   MXOPS_CHECK(at::is_expandable_to(shape, grad.sizes()), ReduceOp::kName,
               "expected a shape that broadcasts to ", grad.sizes(), ", got ", shape);
   const SerialAfterFork serial;
   if (factor && (factor->sizes() != grad.sizes() || factor->strides() != grad.strides() ||
-                 factor->scalar_type() != grad.scalar_type())) {
-    return reduce_cpu(mul(grad, *factor), std::nullopt, sym_shape);
+                 factor->scalar_type() != grad.scalar_type() || factor->device() != grad.device())) {
+    return reduce_kernel(mul(grad, *factor), std::nullopt, sym_shape);
   }
   if (grad.numel() == 0) return reduce_composite(grad, factor, sym_shape);
   if (!grad.is_non_overlapping_and_dense())
-    return reduce_cpu(factor ? mul(grad, *factor) : grad.clone(), std::nullopt, sym_shape);
+    return reduce_kernel(factor ? mul(grad, *factor) : grad.clone(), std::nullopt, sym_shape);
 
-  cpu::Layout<1> layout;
+  Layout<1> layout;
   at::DimVector strides(shape.size());
   int64_t next_stride = 1;
   for (const int64_t d : memory_order(grad)) {
@@ -45,9 +44,9 @@ Tensor reduce_cpu(const Tensor& grad, const OptionalTensor& factor, c10::SymIntA
     if (own >= 0) strides[own] = next_stride;
     next_stride *= size;
   }
-  const Tensor sums = new_result(shape, strides, accumulator_type(grad.scalar_type()));
-  cpu::launch(cpu::BroadcastBackward{kernel_dtype(grad.scalar_type()), layout, grad.const_data_ptr(),
-                                     factor ? factor->const_data_ptr() : nullptr, sums.mutable_data_ptr()});
+  const Tensor sums = new_result(grad.device(), shape, strides, accumulator_type(grad.scalar_type()));
+  launch(grad, BroadcastBackward{kernel_dtype(grad.scalar_type()), layout, grad.const_data_ptr(),
+                                 factor ? factor->const_data_ptr() : nullptr, sums.mutable_data_ptr()});
   return sums.to(grad.scalar_type()).contiguous();
 }
 
@@ -139,7 +138,7 @@ void attach(Binary op, const Tensor& a, const Tensor& b, const Tensor& out) {
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("_broadcast_backward(Tensor grad, Tensor? factor, SymInt[] shape) -> Tensor", kTags);
-  register_kernels<reduce_cpu, reduce_composite, reduce_autograd>(m, ReduceOp::kName);
+  register_kernels<reduce_kernel, reduce_composite, reduce_autograd>(m, ReduceOp::kName);
 }
 
 }  // namespace mxops::ops::broadcast_backward

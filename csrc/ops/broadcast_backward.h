@@ -1,11 +1,11 @@
 #pragma once
 
-#include "cpu/broadcast.h"
+#include "kernel/broadcast.h"
 #include "ops/handles.h"
 
 namespace mxops::ops::broadcast_backward {
 
 // Attaches to `out`, the result of `op` on a and b, whatever derivatives are being taken.
-void attach(cpu::Binary op, const Tensor& a, const Tensor& b, const Tensor& out);
+void attach(Binary op, const Tensor& a, const Tensor& b, const Tensor& out);
 
 }  // namespace mxops::ops::broadcast_backward

@@ -6,8 +6,9 @@
 #include <algorithm>
 #include <numeric>
 
-#include "cpu/layout.h"
+#include "kernel/layout.h"
 #include "ops/allocation.h"
+#include "ops/device.h"
 #include "ops/handles.h"
 #include "ops/runtime.h"
 
@@ -80,8 +81,8 @@ inline int64_t wrap_dim(const char* op, const char* name, int64_t dim, int64_t r
   return dim < 0 ? dim + axes : dim;
 }
 
-inline cpu::AxisSplit split_at(at::IntArrayRef sizes, int64_t dim) {
-  cpu::AxisSplit split{1, 1, 1};
+inline AxisSplit split_at(at::IntArrayRef sizes, int64_t dim) {
+  AxisSplit split{1, 1, 1};
   for (int64_t d = 0; d < int64_t(sizes.size()); ++d) {
     (d < dim ? split.outer : d == dim ? split.n : split.inner) *= sizes[d];
   }
@@ -105,11 +106,17 @@ inline Tensor densely_packed(const Tensor& x) { return x.is_non_overlapping_and_
 
 inline const std::vector<at::Tag> kTags{at::Tag::pt2_compliant_tag};
 
-// Registers one operator's kernels: for the CPU, as a composite for every other device, and for autograd.
-template <auto Cpu, auto Composite, auto Autograd>
-void register_kernels(torch::Library& library, const char* name) {
-  library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(Cpu)));
+// Registers an operator for the devices that have kernels, and as a composite for every other one.
+template <auto Kernel, auto Composite>
+void register_devices(torch::Library& library, const char* name) {
+  library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(Kernel)));
+  if (kHasCuda) library.impl(name, torch::dispatch(c10::DispatchKey::CUDA, TORCH_FN(Kernel)));
   library.impl(name, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(Composite)));
+}
+
+template <auto Kernel, auto Composite, auto Autograd>
+void register_kernels(torch::Library& library, const char* name) {
+  register_devices<Kernel, Composite>(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(Autograd)));
 }
 

@@ -1,7 +1,7 @@
 // `dropout` draws a seed and hands it to `_seeded_dropout`, a pure function: torch.compile would merge two
 // equal calls of a random custom operator. For a given seed that function is linear and its own transpose, so
 // it is also its own backward and forward derivative, and the seed is all that has to be saved.
-#include "cpu/dropout.h"
+#include "kernel/dropout.h"
 
 #include <ATen/ops/dropout.h>
 #include <ATen/ops/ones.h>
@@ -27,13 +27,13 @@ Shape check(const Tensor& x, double p, at::IntArrayRef axes) {
   return mask;
 }
 
-Tensor seeded_cpu(const Tensor& x, const Tensor& seed, double p, at::IntArrayRef axes) {
+Tensor seeded_kernel(const Tensor& x, const Tensor& seed, double p, at::IntArrayRef axes) {
   const Shape mask_shape = check(x, p, axes);
   MXOPS_CHECK(seed.scalar_type() == at::kLong && seed.numel() == 1, Seeded::kName,
               "expected seed to be one int64, got ", seed.numel(), " of ", dtype_name(seed));
   const SerialAfterFork serial;
   const Tensor packed = densely_packed(x);
-  Tensor y = new_result(packed.sizes(), packed.strides(), packed.scalar_type());
+  Tensor y = new_result(x.device(), packed.sizes(), packed.strides(), packed.scalar_type());
   if (x.numel() == 0) return y;
 
   // The mask is numbered row by row whatever x's strides are, since a gradient may arrive with other strides.
@@ -44,17 +44,17 @@ Tensor seeded_cpu(const Tensor& x, const Tensor& seed, double p, at::IntArrayRef
     mask_strides[d] = size == 1 ? 0 : mask_size;
     mask_size *= size;
   }
-  cpu::Layout<1> mask;
+  Layout<1> mask;
   for (const int64_t d : memory_order(packed)) mask.add_outer_axis(x.size(d), {mask_strides[d]});
-  cpu::launch(cpu::Dropout{kernel_dtype(x.scalar_type()), packed.const_data_ptr(), y.mutable_data_ptr(),
-                           uint64_t(*seed.const_data_ptr<int64_t>()), p, mask, mask_size});
+  launch(x, Dropout{kernel_dtype(x.scalar_type()), packed.const_data_ptr(), y.mutable_data_ptr(),
+                    seed.to(x.device()).const_data_ptr<int64_t>(), p, mask, mask_size});
   return y;
 }
 
 // Reached only by a graph that was traced on the CPU and then moved. It gives the CPU's mask.
 Tensor seeded_composite(const Tensor& x, const Tensor& seed, double p, at::IntArrayRef axes) {
   const Tensor ones = at::ones_symint(check(x, p, axes), accumulator_type(x.scalar_type()));
-  return x.mul(seeded_cpu(ones, seed.cpu(), p, {}).to(x.device())).to(x.scalar_type());
+  return x.mul(seeded_kernel(ones, seed, p, {}).to(x.device())).to(x.scalar_type());
 }
 
 Gradients rule(const Backward& b) {
@@ -73,8 +73,10 @@ Tensor seeded_autograd(c10::DispatchKeySet keys, const Tensor& x, const Tensor& 
 Tensor dropout(const Tensor& x, double p, bool training, at::IntArrayRef axes) {
   const Shape mask_shape = check(x, p, axes);
   if (!training || p == 0) return x;
-  if (x.is_cpu()) {
-    return Seeded::call(x, at::randint(std::numeric_limits<int64_t>::max(), {}, at::kLong), p, axes);
+  if (has_kernels(x)) {
+    const Tensor seed =
+        at::randint(std::numeric_limits<int64_t>::max(), {}, at::device(x.device()).dtype(at::kLong));
+    return Seeded::call(x, seed, p, axes);
   }
   if (axes.empty()) return at::dropout(x, p, true);
   const Tensor ones = at::ones_symint(mask_shape, x.options().dtype(accumulator_type(x.scalar_type())));
@@ -88,7 +90,7 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
         {at::Tag::pt2_compliant_tag, at::Tag::nondeterministic_seeded, at::Tag::maybe_aliasing_or_mutating});
   register_composite<dropout>(m, DropoutOp::kName);
   m.def("_seeded_dropout(Tensor x, Tensor seed, float p, int[] axes) -> Tensor", kTags);
-  register_kernels<seeded_cpu, seeded_composite, seeded_autograd>(m, Seeded::kName);
+  register_kernels<seeded_kernel, seeded_composite, seeded_autograd>(m, Seeded::kName);
 }
 
 }  // namespace mxops::ops::dropout

@@ -1,4 +1,4 @@
-#include "cpu/exp.h"
+#include "kernel/exp.h"
 
 #include "ops/autograd.h"
 #include "ops/common.h"
@@ -8,13 +8,12 @@ namespace {
 
 using Mul = BroadcastOp<"broadcast_mul">;
 
-Tensor exp_cpu(const Tensor& x) {
+Tensor exp_kernel(const Tensor& x) {
   check_float(ExpOp::kName, "x", x);
   const SerialAfterFork serial;
   const Tensor packed = densely_packed(x);
-  Tensor y = new_result(packed.sizes(), packed.strides(), packed.scalar_type());
-  cpu::launch(
-      cpu::Exp{kernel_dtype(x.scalar_type()), x.numel(), packed.const_data_ptr(), y.mutable_data_ptr()});
+  Tensor y = new_result(x.device(), packed.sizes(), packed.strides(), packed.scalar_type());
+  launch(x, Exp{kernel_dtype(x.scalar_type()), x.numel(), packed.const_data_ptr(), y.mutable_data_ptr()});
   return y;
 }
 
@@ -36,7 +35,7 @@ Tensor exp_autograd(c10::DispatchKeySet keys, const Tensor& x) {
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("fast_exp(Tensor x) -> Tensor", kTags);
-  register_kernels<exp_cpu, exp_composite, exp_autograd>(m, ExpOp::kName);
+  register_kernels<exp_kernel, exp_composite, exp_autograd>(m, ExpOp::kName);
 }
 
 }  // namespace mxops::ops::exp

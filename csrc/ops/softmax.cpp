@@ -1,4 +1,4 @@
-#include "cpu/softmax.h"
+#include "kernel/softmax.h"
 
 #include <ATen/ops/arange.h>
 
@@ -40,12 +40,13 @@ class KernelView {
   KernelView(const Tensor& like, int64_t dim, double temperature, const OptionalTensor& length, bool log)
       : dim_(dim), moved_(length && dim + 1 < like.dim()) {
     if (length) length_ = length->to(at::kLong).contiguous();
-    result_ = new_result(moved_ ? like.movedim(dim, -1).sizes() : like.sizes(), like.scalar_type());
+    result_ =
+        new_result(like.device(), moved_ ? like.movedim(dim, -1).sizes() : like.sizes(), like.scalar_type());
     problem = {kernel_dtype(like.scalar_type()), split_at(result_.sizes(), moved_ ? like.dim() - 1 : dim),
                log, temperature, length ? length_.const_data_ptr<int64_t>() : nullptr};
   }
 
-  cpu::SoftmaxProblem problem;
+  SoftmaxProblem problem;
 
   Tensor input(const Tensor& tensor) const {
     return (moved_ ? tensor.movedim(dim_, -1) : tensor).contiguous();
@@ -60,28 +61,29 @@ class KernelView {
 };
 
 template <bool Log>
-Tensor forward_cpu(const Tensor& x, int64_t dim, double temperature, const OptionalTensor& length) {
+Tensor forward_kernel(const Tensor& x, int64_t dim, double temperature, const OptionalTensor& length) {
   const SerialAfterFork serial;
   const KernelView view(x, check(Forward<Log>::kName, x, dim, temperature, length), temperature, length, Log);
-  if (x.numel()) cpu::launch(cpu::Softmax{view.problem, view.input(x).const_data_ptr(), view.output()});
+  if (x.numel()) launch(x, Softmax{view.problem, view.input(x).const_data_ptr(), view.output()});
   return view.result();
 }
 
 int64_t check_backward(const Tensor& grad, const Tensor& y, int64_t dim, double temperature,
                        const OptionalTensor& length) {
   check_same_dtype(BackwardOp::kName, "grad and y", grad, y);
+  check_same_device(BackwardOp::kName, "grad and y", grad, y);
   MXOPS_CHECK(grad.sizes() == y.sizes(), BackwardOp::kName, "expected grad to have the shape ", y.sizes(),
               ", got ", grad.sizes());
   return check(BackwardOp::kName, y, dim, temperature, length);
 }
 
-Tensor backward_cpu(const Tensor& grad, const Tensor& y, int64_t dim, double temperature,
-                    const OptionalTensor& length, bool log) {
+Tensor backward_kernel(const Tensor& grad, const Tensor& y, int64_t dim, double temperature,
+                       const OptionalTensor& length, bool log) {
   const SerialAfterFork serial;
   const KernelView view(y, check_backward(grad, y, dim, temperature, length), temperature, length, log);
   if (y.numel()) {
-    cpu::launch(cpu::SoftmaxBackward{view.problem, view.input(grad).const_data_ptr(),
-                                     view.input(y).const_data_ptr(), view.output()});
+    launch(y, SoftmaxBackward{view.problem, view.input(grad).const_data_ptr(), view.input(y).const_data_ptr(),
+                              view.output()});
   }
   return view.result();
 }
@@ -145,7 +147,7 @@ void define(torch::Library& m) {
   const std::string name = Forward<Log>::kName;
   m.def((name + "(Tensor x, int dim=-1, float temperature=1.0, Tensor? length=None) -> Tensor").c_str(),
         kTags);
-  register_kernels<forward_cpu<Log>, forward_composite<Log>, forward_autograd<Log>>(m, name.c_str());
+  register_kernels<forward_kernel<Log>, forward_composite<Log>, forward_autograd<Log>>(m, name.c_str());
 }
 
 }  // namespace
@@ -157,7 +159,7 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
       "_softmax_backward(Tensor grad, Tensor y, int dim, float temperature, Tensor? length, bool log) -> "
       "Tensor",
       kTags);
-  register_kernels<backward_cpu, backward_composite, backward_autograd>(m, BackwardOp::kName);
+  register_kernels<backward_kernel, backward_composite, backward_autograd>(m, BackwardOp::kName);
 }
 
 }  // namespace mxops::ops::softmax

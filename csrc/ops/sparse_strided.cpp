@@ -1,7 +1,7 @@
 // The strided form of the sparse product: a CSR matrix as three ordinary tensors, which compilers can trace.
 #include <ATen/ops/repeat_interleave.h>
 
-#include "cpu/sparse.h"
+#include "kernel/sparse.h"
 #include "ops/autograd.h"
 #include "ops/common.h"
 
@@ -49,6 +49,7 @@ at::DimVector check_dot(const Tensor& crow, const Tensor& col, const Tensor& val
 void check_sampled(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
   check_float(SampledOp::kName, "left", left);
   check_same_dtype(SampledOp::kName, "left and right", left, right);
+  check_same_device(SampledOp::kName, "left and right", left, right);
   check_pattern(crow, col, left);
   MXOPS_CHECK((left.dim() == 1 || left.dim() == 2) && right.dim() == left.dim() &&
                   left.size(0) + 1 == crow.numel() && left.sizes().slice(1) == right.sizes().slice(1),
@@ -74,13 +75,13 @@ void check_indices(const Tensor& crow, const Tensor& col, int64_t columns) {
               " at entry ", entry);
 }
 
-// Calls `launch(pattern)`, and explains a malformed pattern.
-template <class Launch>
-void with_pattern(const Tensor& crow, const Tensor& col, int64_t columns, Launch launch) {
+// Calls `use(pattern)`, and explains a malformed pattern.
+template <class F>
+void with_pattern(const Tensor& crow, const Tensor& col, int64_t columns, F use) {
   try {
-    launch(cpu::CsrPattern{kernel_dtype(col.scalar_type()), crow.numel() - 1, columns, col.numel(),
-                           crow.contiguous().const_data_ptr(), col.contiguous().const_data_ptr()});
-  } catch (const cpu::MalformedCsr&) {
+    use(CsrPattern{kernel_dtype(col.scalar_type()), crow.numel() - 1, columns, col.numel(),
+                   crow.contiguous().const_data_ptr(), col.contiguous().const_data_ptr()});
+  } catch (const MalformedCsr&) {
     check_indices(crow, col, columns);
     MXOPS_CHECK(false, kDot, "the indices changed while they were being read");
   }
@@ -92,31 +93,30 @@ Tensor with_contiguous_rows(const Tensor& dense) {
   return width_of(dense) <= 1 || dense.stride(1) == 1 ? dense : dense.contiguous();
 }
 
-cpu::DenseRows rows_of(const Tensor& dense) { return {dense.const_data_ptr(), dense.stride(0)}; }
+DenseRows rows_of(const Tensor& dense) { return {dense.const_data_ptr(), dense.stride(0)}; }
 
-Tensor dot_cpu(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
-               const Tensor& b, bool transpose) {
+Tensor dot_kernel(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
+                  const Tensor& b, bool transpose) {
   const at::DimVector shape = check_dot(crow, col, values, columns.expect_int(), b, transpose);
   const SerialAfterFork serial;
-  const Tensor out = new_result(shape, accumulator_type(b.scalar_type()));
+  const Tensor out = new_result(b.device(), shape, accumulator_type(b.scalar_type()));
   const Tensor stored = values.contiguous(), dense = with_contiguous_rows(b);
-  with_pattern(crow, col, columns.expect_int(), [&](cpu::CsrPattern pattern) {
-    const cpu::CsrProduct product{
+  with_pattern(crow, col, columns.expect_int(), [&](CsrPattern pattern) {
+    const CsrProduct product{
         kernel_dtype(b.scalar_type()), pattern, stored.const_data_ptr(), rows_of(dense), width_of(b),
         out.mutable_data_ptr()};
-    transpose ? cpu::launch(cpu::CsrTransposedDot{product}) : cpu::launch(cpu::CsrDot{product});
+    transpose ? launch(b, CsrTransposedDot{product}) : launch(b, CsrDot{product});
   });
   return out.to(b.scalar_type());
 }
 
-Tensor sampled_cpu(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
+Tensor sampled_kernel(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
   check_sampled(crow, col, left, right);
   const SerialAfterFork serial;
-  const Tensor out = new_result(col.sizes(), accumulator_type(left.scalar_type()));
-  with_pattern(crow, col, right.size(0), [&](cpu::CsrPattern pattern) {
-    cpu::launch(cpu::CsrSampledDot{kernel_dtype(left.scalar_type()), pattern,
-                                   rows_of(with_contiguous_rows(left)), rows_of(with_contiguous_rows(right)),
-                                   width_of(left), out.mutable_data_ptr()});
+  const Tensor out = new_result(col.device(), col.sizes(), accumulator_type(left.scalar_type()));
+  with_pattern(crow, col, right.size(0), [&](CsrPattern pattern) {
+    launch(col, CsrSampledDot{kernel_dtype(left.scalar_type()), pattern, rows_of(with_contiguous_rows(left)),
+                              rows_of(with_contiguous_rows(right)), width_of(left), out.mutable_data_ptr()});
   });
   return out.to(left.scalar_type());
 }
@@ -204,9 +204,9 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
       "csr_dot(Tensor crow, Tensor col, Tensor values, SymInt columns, Tensor b, bool transpose_a=False) -> "
       "Tensor",
       kTags);
-  register_kernels<dot_cpu, dot_composite, dot_autograd>(m, CsrDotOp::kName);
+  register_kernels<dot_kernel, dot_composite, dot_autograd>(m, CsrDotOp::kName);
   m.def("_csr_sampled_dot(Tensor crow, Tensor col, Tensor left, Tensor right) -> Tensor", kTags);
-  register_kernels<sampled_cpu, sampled_composite, sampled_autograd>(m, SampledOp::kName);
+  register_kernels<sampled_kernel, sampled_composite, sampled_autograd>(m, SampledOp::kName);
 }
 
 }  // namespace mxops::ops::sparse_strided

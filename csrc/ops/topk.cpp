@@ -1,4 +1,4 @@
-#include "cpu/topk.h"
+#include "kernel/topk.h"
 
 #include "ops/autograd.h"
 #include "ops/common.h"
@@ -32,7 +32,7 @@ Selected topk_composite(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool la
   return {first_k(values), first_k(indices)};
 }
 
-Selected topk_cpu(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool sorted) {
+Selected topk_kernel(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool sorted) {
   const int64_t k = sym_k.expect_int();
   dim = check(x, k, dim);
   const SerialAfterFork serial;
@@ -40,16 +40,16 @@ Selected topk_cpu(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest,
   if (x.dim() == 0 || type == at::kUInt64) return topk_composite(x, k, dim, largest, sorted);
   if (!is_kernel_float(type) && !is_index_type(type)) {
     const auto [values, indices] =
-        topk_cpu(x.to(x.element_size() < 4 ? at::kInt : at::kLong), k, dim, largest, sorted);
+        topk_kernel(x.to(x.element_size() < 4 ? at::kInt : at::kLong), k, dim, largest, sorted);
     return {values.to(type), indices};
   }
   at::DimVector shape(x.sizes());
   shape[dim] = k;
-  Tensor values = new_result(shape, type), indices = new_result(shape, at::kLong);
+  Tensor values = new_result(x.device(), shape, type), indices = new_result(x.device(), shape, at::kLong);
   if (values.numel()) {
-    cpu::launch(cpu::TopK{kernel_dtype(type), split_at(x.sizes(), dim), k, largest, sorted,
-                          x.contiguous().const_data_ptr(), values.mutable_data_ptr(),
-                          indices.mutable_data_ptr<int64_t>()});
+    launch(x, TopK{kernel_dtype(type), split_at(x.sizes(), dim), k, largest, sorted,
+                   x.contiguous().const_data_ptr(), values.mutable_data_ptr(),
+                   indices.mutable_data_ptr<int64_t>()});
   }
   return {std::move(values), std::move(indices)};
 }
@@ -75,7 +75,7 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
       "topk(Tensor x, SymInt k, int dim=-1, bool largest=True, bool sorted=True) -> (Tensor values, Tensor "
       "indices)",
       kTags);
-  register_kernels<topk_cpu, topk_composite, topk_autograd>(m, TopKOp::kName);
+  register_kernels<topk_kernel, topk_composite, topk_autograd>(m, TopKOp::kName);
 }
 
 }  // namespace mxops::ops::topk

@@ -1,4 +1,4 @@
-#include "cpu/two_bit.h"
+#include "kernel/two_bit.h"
 
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/arange.h>
@@ -49,25 +49,25 @@ void check_dequantize(const Tensor& packed, int64_t numel, double threshold) {
   check_threshold(op, threshold);
 }
 
-Tensor quantize_cpu(const Tensor& grad, const Tensor& residual, double threshold) {
+Tensor quantize_kernel(const Tensor& grad, const Tensor& residual, double threshold) {
   check_quantize(grad, residual, threshold);
   const SerialAfterFork serial;
-  Tensor packed = new_result({core::two_bit_bytes(grad.numel())}, at::kByte);
+  Tensor packed = new_result(grad.device(), {core::two_bit_bytes(grad.numel())}, at::kByte);
   const Tensor owed = residual.contiguous();
-  cpu::launch(cpu::Quantize2Bit{kernel_dtype(grad.scalar_type()), grad.numel(), threshold,
-                                grad.contiguous().const_data_ptr(), owed.mutable_data_ptr(),
-                                packed.mutable_data_ptr<uint8_t>()});
+  launch(grad, Quantize2Bit{kernel_dtype(grad.scalar_type()), grad.numel(), threshold,
+                            grad.contiguous().const_data_ptr(), owed.mutable_data_ptr(),
+                            packed.mutable_data_ptr<uint8_t>()});
   if (!owed.is_same(residual)) residual.copy_(owed);
   return packed;
 }
 
-Tensor dequantize_cpu(const Tensor& packed, c10::SymInt sym_numel, double threshold) {
+Tensor dequantize_kernel(const Tensor& packed, c10::SymInt sym_numel, double threshold) {
   const int64_t numel = sym_numel.expect_int();
   check_dequantize(packed, numel, threshold);
   const SerialAfterFork serial;
-  Tensor values = new_result({numel}, at::kFloat);
-  cpu::launch(cpu::Dequantize2Bit{numel, float(threshold), packed.contiguous().const_data_ptr<uint8_t>(),
-                                  values.mutable_data_ptr<float>()});
+  Tensor values = new_result(packed.device(), {numel}, at::kFloat);
+  launch(packed, Dequantize2Bit{numel, float(threshold), packed.contiguous().const_data_ptr<uint8_t>(),
+                                values.mutable_data_ptr<float>()});
   return values;
 }
 
@@ -120,10 +120,10 @@ Tensor dequantize_autograd(c10::DispatchKeySet keys, const Tensor& packed, c10::
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("quantize_2bit(Tensor grad, Tensor(a!) residual, float threshold) -> Tensor", kTags);
-  register_kernels<quantize_cpu, quantize_composite, quantize_autograd>(m, QuantizeOp::kName);
+  register_kernels<quantize_kernel, quantize_composite, quantize_autograd>(m, QuantizeOp::kName);
   m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(quantize_in_place)));
   m.def("dequantize_2bit(Tensor packed, SymInt numel, float threshold) -> Tensor", kTags);
-  register_kernels<dequantize_cpu, dequantize_composite, dequantize_autograd>(m, DequantizeOp::kName);
+  register_kernels<dequantize_kernel, dequantize_composite, dequantize_autograd>(m, DequantizeOp::kName);
 }
 
 }  // namespace mxops::ops::two_bit

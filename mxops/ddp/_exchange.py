@@ -6,7 +6,7 @@ Callbacks only decode: waiting for a collective in one would hang gloo.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -30,6 +30,23 @@ def _lost_touch(error: Exception) -> RuntimeError:
     return RuntimeError(f"mxops.ddp: lost touch with another rank, which may have died or be stuck: {error}")
 
 
+class Status:
+    """What the kernels report, as in csrc/kernel/exchange.h. Reading it makes the host wait for the device."""
+
+    def __init__(self, device: torch.device) -> None:
+        self.counts = torch.zeros(2, dtype=torch.int64, device=device)
+
+    def values_sent(self) -> int:
+        """By the threshold code, so far."""
+        return int(self.counts[0])
+
+    def take_overflow(self) -> bool:
+        """Whether a mean was not finite since the last call. Between steps, it is the same on every rank."""
+        if overflowed := bool(self.counts[1]):
+            self.counts[1:].zero_()
+        return overflowed
+
+
 @dataclass
 class Round:
     """One use of an exchange."""
@@ -38,8 +55,7 @@ class Round:
     residuals: list[Tensor]
     loss_scale: float
     divisor: int
-    values_sent: int = field(default=0, init=False)  # by the threshold code
-    all_finite: bool = field(default=True, init=False)  # the same on every rank, once the mean is there
+    status: Status
 
 
 class Exchange:
@@ -62,7 +78,7 @@ class Exchange:
     def start(self, round: Round) -> Future[Tensor]:
         def decode(arrived: Future[Any]) -> Tensor:
             arrived.wait()
-            round.all_finite &= ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor)
+            ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor, round.status.counts)
             return round.buffer
 
         table, messages, adaptive = self._decode_table, self._decoded_messages, self._adaptive
@@ -115,7 +131,13 @@ class ShardedExchange(Exchange):
 
     def start(self, round: Round) -> Future[Tensor]:
         ops._exchange_encode(
-            round.buffer, round.residuals, self._others_table, self._outgoing, 0.0, round.loss_scale
+            round.buffer,
+            round.residuals,
+            self._others_table,
+            self._outgoing,
+            0.0,
+            round.loss_scale,
+            round.status.counts,
         )
         self._scattering = dist.all_to_all_single(
             self._incoming.view(-1),
@@ -132,7 +154,7 @@ class ShardedExchange(Exchange):
             self._scattering.wait()
         except RuntimeError as error:
             raise _lost_touch(error) from error
-        round.all_finite = ops._exchange_merge(
+        ops._exchange_merge(
             round.buffer,
             round.residuals,
             self._own_table,
@@ -140,6 +162,7 @@ class ShardedExchange(Exchange):
             self._incoming,
             round.loss_scale,
             round.divisor,
+            round.status.counts,
         )
 
 
@@ -157,11 +180,12 @@ class ThresholdExchange(Exchange):
         self._adaptive = False
 
     def _write_message(self, round: Round) -> None:
-        round.values_sent = ops._exchange_encode(
+        ops._exchange_encode(
             round.buffer,
             round.residuals,
             self._decode_table,
             self._message,
             self._threshold,
             round.loss_scale,
+            round.status.counts,
         )

@@ -11,7 +11,7 @@ from torch.futures import Future
 import mxops
 from mxops.ddp._agreement import require_agreement
 from mxops.ddp._checkpoint import Counters
-from mxops.ddp._exchange import Exchange, Round, ShardedExchange, ThresholdExchange, new_future
+from mxops.ddp._exchange import Exchange, Round, ShardedExchange, Status, ThresholdExchange, new_future
 from mxops.ddp._layout import Entry
 from mxops.ddp._residuals import Residuals
 from mxops.ddp._surroundings import Surroundings
@@ -34,27 +34,27 @@ class Scheduler:
         self._residuals = Residuals()
         self._exchanges: dict[tuple[torch.dtype, tuple[Entry, ...]], Exchange] = {}
         self._unfinished: tuple[Exchange, Round] | None = None
+        self._statuses: dict[torch.device, Status] = {}
         # About the current step.
         self._seen: set[int] = set()
-        self._rounds: list[Round] = []
-        self._divisor = 1
+        self._divisor, self._loss_scale = 1, 1.0
+
         # static_graph's first step does not mark its last bucket, so overlap waits until a step has done
         # that.
         self._last_bucket_is_marked = False
-        self._values_offered = self._values_sent = self._steps_watched = 0
+        self._values_offered = self._steps_watched = 0
         self._has_warned = False
 
     def residuals(self) -> Residuals:
         # After an overflow the step is skipped, and what its other gradients left behind must not be applied
         # later.
-        if not all(round.all_finite for round in self._rounds):
+        if sum(status.take_overflow() for status in self._statuses.values()):
             self._residuals.clear()
-            self._rounds = []
         return self._residuals
 
     def restore(self, counters: Counters, residuals: Residuals) -> None:
-        self.counters, self._residuals = counters, residuals
-        self._seen, self._rounds = set(), []
+        self.residuals()  # forgets any overflow
+        self.counters, self._residuals, self._seen = counters, residuals, set()
 
     def reduce(self, bucket: dist.GradBucket, around: Surroundings) -> Future[Tensor]:
         buffer, parameters = bucket.buffer(), bucket.parameters()
@@ -76,13 +76,14 @@ class Scheduler:
         if bucket.is_last():
             self._last_bucket_is_marked = True
             self._seen = set()
-        if self.threshold is not None:
             self._watch_threshold()
         return future
 
     def _begin_step(self, around: Surroundings, device: torch.device) -> None:
         self.residuals()
-        self._seen, self._rounds = set(), []
+        self._seen, self._loss_scale = set(), around.loss_scale()
+        if not self._last_bucket_is_marked or not around.delivers_every_bucket:
+            self._watch_threshold()
         self.counters.steps += 1
         self._steps_watched += self.counters.steps > self.warmup_steps
         self._divisor = around.group.size()
@@ -116,10 +117,10 @@ class Scheduler:
         compressed = [
             (entry.position, p) for entry, p in zip(entries, parameters, strict=True) if not entry.exact
         ]
-        round = Round(
-            buffer, [self._residuals.of(*pair) for pair in compressed], around.loss_scale(), self._divisor
-        )
-        self._rounds.append(round)
+        if buffer.device not in self._statuses:
+            self._statuses[buffer.device] = Status(buffer.device)
+        residuals = [self._residuals.of(*pair) for pair in compressed]
+        round = Round(buffer, residuals, self._loss_scale, self._divisor, self._statuses[buffer.device])
 
         # This bucket's first collective goes out before the previous bucket's second, and backward runs on.
         future = exchange.start(round)
@@ -128,7 +129,6 @@ class Scheduler:
         if isinstance(exchange, ThresholdExchange):  # it has only one collective, and so nothing to wait for
             self._finish()
             self._values_offered += 0 if _has_joined() else buffer.numel()
-            self._values_sent += round.values_sent
 
         ranks = around.group.size()
         self.counters.bytes_sent += exchange.bytes_sent
@@ -171,15 +171,14 @@ class Scheduler:
         require_agreement(around.group, buffer.device, settings)
 
     def _watch_threshold(self) -> None:
-        # `_seen` is empty between steps, where DDP marks their ends.
-        whole_steps = self._steps_watched - bool(self._seen)
-        if (
-            not self._has_warned
-            and whole_steps >= _QUIET_STEPS
-            and self._values_sent < _QUIET_SHARE * self._values_offered
-        ):
+        """Called between steps, since it waits for the device."""
+        if self.threshold is None or self._has_warned or self._steps_watched < _QUIET_STEPS:
+            return
+        sent = sum(status.values_sent() for status in self._statuses.values())
+        if sent < _QUIET_SHARE * self._values_offered:
             self._has_warned = True
-            share = self._values_sent / self._values_offered
+            share = sent / self._values_offered
+
             warnings.warn(
                 f"mxops.ddp: with threshold={self.threshold}, only {share:.3%} of the gradient values are "
                 "being sent, so the model will learn slowly or not at all. Lower the threshold, or leave it "

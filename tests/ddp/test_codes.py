@@ -16,18 +16,18 @@ from support import assert_identical, at_each_thread_count, each_float, floats, 
 ops = torch.ops.mxops
 
 
+def new_status():
+    return torch.zeros(2, dtype=torch.int64)
+
+
 def round_trip(gradient, residual, threshold=0.0, scale=1.0, call=lambda op, *args: op(*args)):
     """Returns the message, what it decodes to, the count of values sent, and whether all were finite."""
     whole = shard([Entry(0, gradient.numel(), False)], gradient.element_size(), 0, 1)
     rows, message = table([whole], [0]), torch.zeros(whole.nbytes, dtype=torch.uint8)
-    count = call(ops._exchange_encode, gradient, [residual], rows, message, threshold, scale)
-    decoded = torch.empty_like(gradient)
-    return (
-        message,
-        decoded,
-        count,
-        call(ops._exchange_decode, decoded, rows, message[None], threshold == 0, 1),
-    )
+    status, decoded = new_status(), torch.empty_like(gradient)
+    call(ops._exchange_encode, gradient, [residual], rows, message, threshold, scale, status)
+    call(ops._exchange_decode, decoded, rows, message[None], threshold == 0, 1, status)
+    return message, decoded, int(status[0]), not status[1]
 
 
 def adaptive(x):
@@ -116,9 +116,11 @@ def test_merging_leaves_in_the_bucket_what_other_ranks_decode(dtype, call, last)
     rows, (theirs, ours) = table([whole], [0]), torch.zeros(2, whole.nbytes, dtype=torch.uint8)
     their_bucket, bucket, decoded = torch.randn(3, 1000).to(dtype)
     bucket[699] = last
-    ops._exchange_encode(their_bucket, [torch.zeros(700)], rows, theirs, 0.0, 1.0)
-    finite = call(ops._exchange_merge, bucket, [torch.zeros(700)], rows, ours, theirs[None], 1.0, 3)
-    assert finite == ops._exchange_decode(decoded, rows, ours[None], True, 3) == (last == 1)
+    ops._exchange_encode(their_bucket, [torch.zeros(700)], rows, theirs, 0.0, 1.0, new_status())
+    merging, decoding = new_status(), new_status()
+    call(ops._exchange_merge, bucket, [torch.zeros(700)], rows, ours, theirs[None], 1.0, 3, merging)
+    ops._exchange_decode(decoded, rows, ours[None], True, 3, decoding)
+    assert merging[1] == decoding[1] == (last != 1)
     assert_identical(bucket, decoded)
 
 
@@ -138,4 +140,6 @@ def test_every_value_has_one_owner(sizes, ranks):
 def test_a_segment_out_of_bounds_is_refused(row):
     message = torch.zeros(68, dtype=torch.uint8)
     with pytest.raises(RuntimeError, match="outside in row 0"):
-        ops._exchange_encode(torch.ones(256), [torch.ones(256)], torch.tensor([row]), message, 0.0, 1.0)
+        ops._exchange_encode(
+            torch.ones(256), [torch.ones(256)], torch.tensor([row]), message, 0.0, 1.0, new_status()
+        )

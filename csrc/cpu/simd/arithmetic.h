@@ -100,7 +100,7 @@ MXOPS_INLINE V sqrt(V v) {
 
 // The high halves of the 64-bit products of `a` with `b`, whose lanes are all the same.
 MXOPS_INLINE Vec<uint32_t> mulhi(Vec<uint32_t> a, Vec<uint32_t> b) {
-  using Words = Vec<uint32_t>;
+  using Words [[maybe_unused]] = Vec<uint32_t>;
   using Pairs [[maybe_unused]] = Vec<uint64_t>;
 #if defined(MXOPS_AVX512)
   const auto even = _mm512_mul_epu32(__m512i(a), __m512i(b));
@@ -113,6 +113,10 @@ MXOPS_INLINE Vec<uint32_t> mulhi(Vec<uint32_t> a, Vec<uint32_t> b) {
 #elif defined(MXOPS_NEON)
   const auto low = vmull_u32(vget_low_u32(a), vget_low_u32(b));
   return vuzp2q_u32(Words(low), Words(vmull_high_u32(a, b)));
+#elif defined(MXOPS_NEON32)
+  const auto low = vmull_u32(vget_low_u32(a), vget_low_u32(b)),
+             high = vmull_u32(vget_high_u32(a), vget_high_u32(b));
+  return vcombine_u32(vshrn_n_u64(low, 32), vshrn_n_u64(high, 32));
 #else
 #if defined(MXOPS_SSE2)
   const Pairs even = Pairs(_mm_mul_epu32(__m128i(a), __m128i(b)));

@@ -95,7 +95,7 @@ MXOPS_INLINE void transpose(V* rows) {
 
 using Bytes16 = Vec<uint8_t, 16>;
 
-#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_NEON)
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_NEON) || defined(MXOPS_NEON32)
 inline constexpr bool kFastByteLookup = true;
 #else
 inline constexpr bool kFastByteLookup = false;
@@ -107,6 +107,9 @@ MXOPS_INLINE Bytes16 look_up_bytes(Bytes16 table, Bytes16 index) {
   return Bytes16(_mm_shuffle_epi8(__m128i(table), __m128i(index)));
 #elif defined(MXOPS_NEON)
   return vqtbl1q_u8(table, index);
+#elif defined(MXOPS_NEON32)
+  const uint8x8x2_t halves{{vget_low_u8(table), vget_high_u8(table)}};
+  return vcombine_u8(vtbl2_u8(halves, vget_low_u8(index)), vtbl2_u8(halves, vget_high_u8(index)));
 #else
   for (int i = 0; i < 16; ++i) index[i] = table[index[i]];
   return index;

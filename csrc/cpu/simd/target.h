@@ -1,7 +1,8 @@
 // The instruction set that this translation unit is compiled for, and its vector types.
 //
-// The build defines MXOPS_TARGET, and MXOPS_AVX2, MXOPS_AVX512 or MXOPS_NEON where they apply. Whatever
-// depends on them lives in the namespace MXOPS_TARGET, so that the linker never mixes two sets' copies.
+// The build defines MXOPS_TARGET, and MXOPS_AVX2, MXOPS_AVX512, MXOPS_NEON or MXOPS_NEON32 where they apply.
+// Whatever depends on them lives in the namespace MXOPS_TARGET, so that the linker never mixes two sets'
+// copies.
 #pragma once
 
 #include "core/types.h"
@@ -19,7 +20,8 @@
 #elif defined(__SSE2__)
 #include <emmintrin.h>
 #define MXOPS_SSE2
-#elif defined(MXOPS_NEON)
+#elif defined(MXOPS_NEON) || defined(MXOPS_NEON32)
+// ARMv7's NEON flushes subnormal floats to zero, so there it does only the integer work.
 #include <arm_neon.h>
 #endif
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/types.h"
-#include "cpu/isa.h"
+#include "kernel/declare.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 // The pattern of a CSR matrix. Kernels check it before they follow it, and throw MalformedCsr.
 struct CsrPattern {
@@ -45,4 +45,4 @@ struct CsrSampledDot {
 };
 MXOPS_DECLARE_KERNEL(CsrSampledDot);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

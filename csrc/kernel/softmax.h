@@ -1,9 +1,12 @@
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/layout.h"
+#include <algorithm>
+#include <limits>
 
-namespace mxops::cpu {
+#include "kernel/declare.h"
+#include "kernel/layout.h"
+
+namespace mxops {
 
 // What forward and backward share. All tensors are contiguous and not empty.
 struct SoftmaxProblem {
@@ -13,6 +16,13 @@ struct SoftmaxProblem {
   double temperature;
   const int64_t* length;  // null, or one for each row; then shape.inner is 1
 };
+
+// 1 / temperature, kept finite and above zero so that 0 and -inf stay what they are.
+template <class A>
+A inverse_temperature(const SoftmaxProblem& problem) {
+  using Limits = std::numeric_limits<A>;
+  return std::clamp<double>(1 / problem.temperature, Limits::min(), Limits::max());
+}
 
 struct Softmax : SoftmaxProblem {
   const void* x;
@@ -27,4 +37,4 @@ struct SoftmaxBackward : SoftmaxProblem {
 };
 MXOPS_DECLARE_KERNEL(SoftmaxBackward);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

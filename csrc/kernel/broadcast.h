@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/layout.h"
+#include "kernel/declare.h"
+#include "kernel/layout.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 enum class Binary { add, sub, mul, div, maximum, minimum, power, hypot };
 
@@ -34,4 +34,4 @@ struct BroadcastBackward {
 };
 MXOPS_DECLARE_KERNEL(BroadcastBackward);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

@@ -1,20 +1,22 @@
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/layout.h"
+#include "kernel/declare.h"
+#include "kernel/layout.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 // `x` and `y` are dense, not empty, and laid out alike.
 struct Dropout {
   DType dtype;
   const void* x;
   void* y;
-  uint64_t seed;
+  const int64_t* seed;
   double p;
   const Layout<1>& mask;  // from the order of memory to positions in the mask
   int64_t mask_size;
+
+  bool in_order() const { return mask.rank == 1 && mask.stride[0][0] == 1; }
 };
 MXOPS_DECLARE_KERNEL(Dropout);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

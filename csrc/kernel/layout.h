@@ -5,7 +5,7 @@
 
 #include "core/types.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 // Axis 0 is the innermost. Axes of size 1 are left out, so 64 are enough for any tensor that has elements.
 template <int N>
@@ -82,4 +82,4 @@ struct AxisSplit {
   int64_t outer, n, inner;
 };
 
-}  // namespace mxops::cpu
+}  // namespace mxops

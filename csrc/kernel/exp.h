@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/types.h"
-#include "cpu/isa.h"
+#include "kernel/declare.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 struct Exp {
   DType dtype;
@@ -13,4 +13,4 @@ struct Exp {
 };
 MXOPS_DECLARE_KERNEL(Exp);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

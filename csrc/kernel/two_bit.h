@@ -1,9 +1,9 @@
 #pragma once
 
 #include "core/types.h"
-#include "cpu/isa.h"
+#include "kernel/declare.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 struct Quantize2Bit {
   DType dtype;
@@ -23,4 +23,4 @@ struct Dequantize2Bit {
 };
 MXOPS_DECLARE_KERNEL(Dequantize2Bit);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "cpu/isa.h"
-#include "cpu/layout.h"
+#include "kernel/declare.h"
+#include "kernel/layout.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 // All tensors are contiguous and not empty. The results have the shape (outer, k, inner).
 struct TopK {
@@ -17,4 +17,4 @@ struct TopK {
 };
 MXOPS_DECLARE_KERNEL(TopK);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

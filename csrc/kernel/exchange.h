@@ -4,9 +4,9 @@
 #include <span>
 
 #include "core/types.h"
-#include "cpu/isa.h"
+#include "kernel/declare.h"
 
-namespace mxops::cpu {
+namespace mxops {
 
 // A run of one parameter's values, and its place in a message.
 struct Segment {
@@ -21,6 +21,12 @@ struct Messages {
   int64_t count, pitch;
 };
 
+// What the passes report. It lies in the device's memory, so that no pass makes the host wait.
+struct ExchangeStatus {
+  unsigned long long values_sent;  // grows by the threshold code's count of values other than 0
+  unsigned long long non_finite;   // set if a mean is not finite, and never cleared
+};
+
 // Encodes gradient + a share of the residual + what the other ranks sent, and leaves the error in the
 // residual. Exact segments are summed and divided at once, since they travel in the gradient's own type.
 struct ExchangeEncode {
@@ -32,10 +38,9 @@ struct ExchangeEncode {
   float threshold;   // 0 for the adaptive code
   float loss_scale;  // of the gradients; residuals and the threshold are free of it
   int64_t divisor;
-  int64_t* values_sent;  // the threshold code's count of values other than 0
+  ExchangeStatus* status;
   // If given, the message is also decoded into this bucket, while the gradients are still in the cache.
   void* mean = nullptr;
-  bool* all_finite = nullptr;
 };
 MXOPS_DECLARE_KERNEL(ExchangeEncode);
 
@@ -47,8 +52,8 @@ struct ExchangeDecode {
   void* bucket;
   bool adaptive;
   int64_t divisor;
-  bool* all_finite;
+  ExchangeStatus* status;
 };
 MXOPS_DECLARE_KERNEL(ExchangeDecode);
 
-}  // namespace mxops::cpu
+}  // namespace mxops

@@ -1,0 +1,87 @@
+// grad_x = y (grad_y - sum(grad_y y)) / temperature, or (grad_y - exp(y) sum(grad_y)) / temperature.
+#include "core/exp.h"
+#include "cuda/lanes.cuh"
+#include "cuda/softmax_tiling.cuh"
+
+namespace mxops::cuda {
+namespace {
+
+template <class T>
+struct Backward {
+  using A = Acc<T>;
+  using Stat = A;
+  static constexpr int kWidth = kPack<T>;
+
+  template <int N>
+  struct Values {
+    Pack<T, N> grad_y, y;
+  };
+
+  const T *grad_y, *y;
+  T* grad_x;
+  A scale;
+  bool log;
+
+  template <int N>
+  MXOPS_DEVICE Values<N> read(int64_t at, Extent extent) const {
+    return {load<N>(grad_y, at, extent), load<N>(y, at, extent)};
+  }
+
+  MXOPS_DEVICE A nothing() const { return 0; }
+  MXOPS_DEVICE A merge(A a, A b) const { return a + b; }
+  MXOPS_DEVICE A finished(A sum) const { return sum; }
+
+  template <int N>
+  MXOPS_DEVICE A measure_one(const Values<N>& values, int i) const {
+    const A g = widen(values.grad_y.values[i]);
+    return log ? g : g * widen(values.y.values[i]);
+  }
+
+  // What lies outside the extent was read as 0.
+  MXOPS_DEVICE A measure(const Values<kWidth>& values, Extent) const {
+    A sum = 0;
+    MXOPS_UNROLL
+    for (int i = 0; i < kWidth; ++i) sum += measure_one(values, i);
+    return sum;
+  }
+
+  template <int N, class SumOf>
+  MXOPS_DEVICE void write(int64_t at, Extent extent, const Values<N>& values, Extent live,
+                          SumOf sum_of) const {
+    const bool whole = live.holds_all(N);
+    store<N>(grad_x, at, extent, [&](int i) {
+      const A g = widen(values.grad_y.values[i]), out = widen(values.y.values[i]), sum = sum_of(i);
+      const A grad = log ? g - core::exp_nonpositive<OneLane<A>>(out) * sum : out * (g - sum);
+      return whole || live.holds(i) ? grad * scale : 0;
+    });
+  }
+
+  template <class PackOf, class Fold>
+  MXOPS_DEVICE void whole_row(const RowPacks<kWidth>& row, PackOf pack_of, Fold fold) const {
+    Values<kWidth> values[kHeldPacks];
+    MXOPS_UNROLL
+    for (int h = 0; h < kHeldPacks; ++h) values[h] = read<kWidth>(row.at(pack_of(h)), row.living(pack_of(h)));
+    A sum = 0;
+    MXOPS_UNROLL
+    for (int h = 0; h < kHeldPacks; ++h) sum += measure(values[h], {});
+    sum = fold(sum, Plus{});
+    MXOPS_UNROLL
+    for (int h = 0; h < kHeldPacks; ++h) {
+      const int p = pack_of(h);
+      if (row.reaches(p))
+        write<kWidth>(row.at(p), row.all(p), values[h], row.living(p), [&](int) { return sum; });
+    }
+  }
+};
+
+}  // namespace
+
+void run(Stream& stream, const SoftmaxBackward& args) {
+  visit_float(args.dtype, [&]<class T>(T) {
+    const Backward<T> pass{static_cast<const T*>(args.grad_y), static_cast<const T*>(args.y),
+                           static_cast<T*>(args.grad_x), inverse_temperature<Acc<T>>(args), args.log};
+    run_pass(stream, pass, args);
+  });
+}
+
+}  // namespace mxops::cuda

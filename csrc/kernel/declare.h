@@ -1,0 +1,31 @@
+// A kernel is an overload of `run` for its own struct of arguments, on each instruction set and on CUDA.
+#pragma once
+
+#include "core/types.h"
+
+namespace mxops::cpu {
+
+enum class Isa { baseline, avx2, avx512, neon };
+
+template <Isa>
+struct On {};
+
+}  // namespace mxops::cpu
+
+namespace mxops::cuda {
+
+class Stream;
+
+}  // namespace mxops::cuda
+
+#define MXOPS_DECLARE_KERNEL(Args)          \
+  namespace cpu {                           \
+  void run(On<Isa::baseline>, const Args&); \
+  void run(On<Isa::avx2>, const Args&);     \
+  void run(On<Isa::avx512>, const Args&);   \
+  void run(On<Isa::neon>, const Args&);     \
+  }                                         \
+  namespace cuda {                          \
+  void run(Stream&, const Args&);           \
+  }                                         \
+  static_assert(true)

@@ -1,0 +1,55 @@
+// The step from a tensor's device to its kernels.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "cpu/isa.h"
+
+#ifdef MXOPS_CUDA
+#include <c10/cuda/CUDAStream.h>
+
+#include "cuda/stream.h"
+#include "ops/allocation.h"
+#endif
+
+namespace mxops {
+
+#ifdef MXOPS_CUDA
+inline constexpr bool kHasCuda = true;
+
+// Makes the device current, and offers torch's current stream there. Scratch memory comes from torch's
+// allocator, which hands it on only to later work on the same stream.
+class CurrentStream final : public cuda::Stream {
+ public:
+  explicit CurrentStream(at::Device device)
+      : Stream(c10::cuda::getCurrentCUDAStream(device.index()).stream()), guard_(device) {}
+
+ private:
+  void* allocate(int64_t bytes) override {
+    return held_.emplace_back(new_result(guard_.current_device(), {bytes}, at::kByte)).mutable_data_ptr();
+  }
+
+  c10::DeviceGuard guard_;
+  std::vector<at::Tensor> held_;
+};
+#else
+inline constexpr bool kHasCuda = false;
+#endif
+
+inline bool has_kernels(const at::Tensor& tensor) {
+  return tensor.is_cpu() || (kHasCuda && tensor.is_cuda());
+}
+
+// Runs a kernel on the device of `like`, where all of its pointers have to lead.
+template <class Args>
+void launch([[maybe_unused]] const at::Tensor& like, const Args& args) {
+#ifdef MXOPS_CUDA
+  if (like.is_cuda()) {
+    CurrentStream stream(like.device());
+    return cuda::run(stream, args);
+  }
+#endif
+  cpu::launch(args);
+}
+
+}  // namespace mxops
