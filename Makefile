@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run test record compare-libraries build lint format clean
+.PHONY: run test test-gpu record compare-libraries build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
@@ -10,6 +10,9 @@ run: build
 # Two processes at most, and each file in one of them: the largest tests hold 9 GB.
 test: build .venv/libraries
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+
+test-gpu:
+	PYTHON=$(PYTHON) tests/cuda/run
 
 build: .venv/built
 

@@ -10,11 +10,13 @@ import hashlib
 import json
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -30,6 +32,18 @@ _COMMON_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden"
 # Multiply and add are fused only where the source says so, or results would depend on how a loop is split.
 KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
 _AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+_NVCC_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "--fmad=false", "--expt-relaxed-constexpr"]
+# With no GPU in sight. Later GPUs compile the PTX when they first run it.
+_USUAL_GPUS = "7.5;8.0;9.0+PTX" + ";8.7" * (platform.machine() == "aarch64")
+_GPU_FAMILIES = {
+    "Turing": "7.5+PTX",
+    "Ampere": "8.0;8.6+PTX",
+    "Ampere+Tegra": "8.7",
+    "Ada": "8.9+PTX",
+    "Hopper": "9.0+PTX",
+    "Blackwell": "10.0;12.0+PTX",
+    "Blackwell+Tegra": "11.0",
+}
 # From the oldest to the newest, which is also the link order: the linker keeps the first copy of a standard
 # library template, and that copy must run wherever any of its callers does.
 ISA_FLAGS = {
@@ -52,11 +66,25 @@ class _Step(NamedTuple):
     command: list[str]
 
 
+class _Cuda(NamedTuple):
+    toolkit: Path
+    command: list[str]
+    summary: str
+
+
+def _cuda_switch() -> str:
+    """MXOPS_CUDA: "1" insists on CUDA kernels, "0" leaves them out, and "" builds them if possible."""
+    value = os.environ.get("MXOPS_CUDA", "").strip()
+    if value not in ("", "0", "1"):
+        raise BuildError(f"expected MXOPS_CUDA to be 0 or 1, got '{value}'")
+    return value
+
+
 def build_key() -> dict[str, str]:
     """Everything that a binary must match in order to be loaded."""
     digest = hashlib.sha256(Path(__file__).read_bytes())
     for path in sorted(SOURCES.rglob("*")):
-        if path.suffix in (".h", ".cpp"):
+        if path.suffix in (".h", ".cpp", ".cuh", ".cu"):
             digest.update(path.relative_to(SOURCES).as_posix().encode() + path.read_bytes())
     return {
         "torch": str(torch.__version__),
@@ -65,7 +93,7 @@ def build_key() -> dict[str, str]:
         "CUDA": str(torch.version.cuda),
         "Python": sysconfig.get_config_var("SOABI"),
         "sources": digest.hexdigest()[:16],
-    }
+    } | ({"MXOPS_CUDA": switch} if (switch := _cuda_switch()) else {})
 
 
 def read_key(binary: Path) -> dict[str, str] | None:
@@ -77,6 +105,10 @@ def read_key(binary: Path) -> dict[str, str] | None:
         return None
 
 
+def matches(binary: Path, key: dict[str, str]) -> bool:
+    return key.items() <= (read_key(binary) or {}).items()
+
+
 def _compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(compiler[0]):
@@ -85,6 +117,70 @@ def _compiler() -> list[str]:
             "('apt-get install g++'), or name a compiler in CXX"
         )
     return compiler
+
+
+def _gpus() -> list[str]:
+    """Compute capabilities such as "8.7" and "9.0+PTX": those asked for, or else those in this machine."""
+    visible = (torch.cuda.get_device_capability(index) for index in range(torch.cuda.device_count()))
+    asked = os.environ.get("TORCH_CUDA_ARCH_LIST", "").strip()
+    if asked in ("", "native"):
+        asked = ";".join(f"{major}.{minor}+PTX" for major, minor in visible) or _USUAL_GPUS
+    names = re.findall(r"[^;,\s]+", asked)
+    gpus = [gpu for name in names for gpu in _GPU_FAMILIES.get(name, name).split(";")]
+    for gpu in gpus:
+        if not re.fullmatch(r"\d+\.\d[af]?(\+PTX)?", gpu):
+            raise BuildError(f"expected TORCH_CUDA_ARCH_LIST to be like '8.7;9.0+PTX', got '{gpu}' in it")
+    # Images often list every GPU that their torch supports.
+    recent = [gpu for gpu in dict.fromkeys(gpus) if float(gpu.rstrip("af+PTX")) >= 7.5]
+    if not recent:
+        raise BuildError(f"they need compute capability 7.5 or later, and the GPUs are '{asked}'")
+    return recent
+
+
+def _matching_nvcc(version: str) -> tuple[Path, str]:
+    """An nvcc of the same major version as torch's CUDA, and its version."""
+    homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
+    folders = [f"{home}/bin" for home in homes if home] or [
+        os.environ.get("PATH", ""),
+        f"/usr/local/cuda-{version}/bin",
+        "/usr/local/cuda/bin",
+    ]
+    reason = "no nvcc was found. Put it on the PATH, or set CUDA_HOME"
+    for nvcc in filter(None, (shutil.which("nvcc", path=folder) for folder in folders)):
+        found = re.search(r"release ((\d+)\.\d+)", _run([nvcc, "--version"]))
+        if found and found[2] == version.partition(".")[0]:
+            return Path(nvcc).resolve(), found[1]
+        reason = f"{nvcc} is for CUDA {found and found[1]}"
+    raise BuildError(f"torch is for CUDA {version}, and {reason}")
+
+
+def _find_cuda() -> _Cuda:
+    """Raises the reason if CUDA kernels cannot be built."""
+    if _cuda_switch() == "0":
+        raise BuildError("MXOPS_CUDA was 0")
+    if torch.version.cuda is None:
+        raise BuildError("this build of torch has no CUDA")
+    nvcc, version = _matching_nvcc(torch.version.cuda)
+    gpus = _gpus()
+    command = [str(nvcc), *_NVCC_FLAGS, "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    for gpu in gpus:
+        number = gpu.removesuffix("+PTX").replace(".", "")
+        codes = ["sm", "compute"] if gpu.endswith("+PTX") else ["sm"]
+        command += [f"-gencode=arch=compute_{number},code={code}_{number}" for code in codes]
+    with tempfile.TemporaryDirectory() as folder:  # nvcc may refuse a GPU, or the host's compiler
+        _run([*command, "-x", "cu", "-c", os.devnull, "-o", f"{folder}/empty.o"])
+    return _Cuda(nvcc.parents[1], command, f"built by nvcc {version} for {', '.join(gpus)}")
+
+
+def cuda_plan() -> tuple[_Cuda | None, str]:
+    """How CUDA kernels will be built, if they will, and the same in words."""
+    try:
+        cuda = _find_cuda()
+    except BuildError as reason:
+        if _cuda_switch() == "1":
+            raise BuildError(f"MXOPS_CUDA=1 asks for CUDA kernels, but {reason}") from None
+        return None, f"not built, because {' '.join(str(reason).split())}"
+    return cuda, cuda.summary
 
 
 def _steps(folder: Path) -> list[_Step]:
@@ -102,18 +198,25 @@ def _steps(folder: Path) -> list[_Step]:
         f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
     ]
 
-    def compile_step(source: Path, group: str, flags: list[str]) -> _Step:
+    # No run path: these libraries, OpenMP's among them, are those that `import torch` has already loaded.
+    libraries = [f"-L{torch_root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-lgomp"]
+    cuda, cuda_summary = cuda_plan()
+    if cuda:
+        # conda's toolkit keeps everything under targets/.
+        for root in [cuda.toolkit, *cuda.toolkit.glob(f"targets/{platform.machine()}-linux")]:
+            glue_flags += ["-idirafter", str(root / "include")]
+            libraries += [f"-L{root / 'lib64'}", f"-L{root / 'lib'}"]
+        glue_flags.append("-DMXOPS_CUDA")
+        libraries += ["-lc10_cuda", "-lcudart"]
+
+    def step(source: Path, group: str, command: list[str]) -> _Step:
         output = folder / f"{group}_{source.stem}.o"
-        command = [
-            *compiler,
-            *_COMMON_FLAGS,
-            *flags,
-            *shlex.split(os.environ.get("CXXFLAGS", "")),
-            f"-I{SOURCES}",
-        ]
-        return _Step(
-            output, [source], [*command, "-MMD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
-        )
+        files = [f"-I{SOURCES}", "-MMD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
+        return _Step(output, [source], [*command, *files])
+
+    def compile_step(source: Path, group: str, flags: list[str]) -> _Step:
+        extra = shlex.split(os.environ.get("CXXFLAGS", ""))
+        return step(source, group, [*compiler, *_COMMON_FLAGS, *flags, *extra])
 
     def generated(name: str, text: str) -> Path:
         path = folder / name
@@ -124,28 +227,30 @@ def _steps(folder: Path) -> list[_Step]:
     # torch's headers take longer to compile than the code that uses them, so all of that code is one unit.
     glue = [*sorted(SOURCES.glob("ops/*.cpp")), SOURCES / "bindings.cpp"]
     unit = generated("ops.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in glue))
-    key = json.dumps(_KEY_MARKER + json.dumps(build_key()))
+    facts = build_key() | {"MXOPS_CUDA": str(int(bool(cuda))), "CUDA kernels": cuda_summary}
+    key = json.dumps(_KEY_MARKER + json.dumps(facts))
     stamp = generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')
     dispatch = SOURCES / "cpu" / "isa.cpp"
     steps = [compile_step(source, "all", glue_flags) for source in (unit, dispatch, stamp)]
     for isa, flags in ISA_FLAGS.get(platform.machine(), {"baseline": []}).items():
         for source in sorted(set(SOURCES.glob("cpu/*.cpp")) - {dispatch}):
             steps.append(compile_step(source, isa, [*KERNEL_FLAGS, f"-DMXOPS_TARGET={isa}", *flags]))
+    if cuda:
+        steps += [step(source, "cuda", cuda.command) for source in sorted(SOURCES.glob("cuda/*.cu"))]
 
-    objects, binary = [step.output for step in steps], folder / BINARY_NAME
-    # No run path: these libraries, OpenMP's among them, are those that `import torch` has already loaded.
-    libraries = [f"-L{torch_root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-lgomp"]
+    objects, binary = [compiled.output for compiled in steps], folder / BINARY_NAME
     link = [*compiler, "-shared", *map(str, objects), *libraries, *shlex.split(os.environ.get("LDFLAGS", ""))]
     return [*steps, _Step(binary, objects, [*link, "-o", str(binary)])]
 
 
-def _run(command: list[str]) -> None:
+def _run(command: list[str]) -> str:
     result = subprocess.run(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     if result.returncode:
         errors = [line for line in result.stdout.splitlines() if "error" in line and "-MMD" not in line]
         raise BuildError("compiling failed:\n" + ("\n".join(errors[:10]) or result.stdout[-3000:]))
+    return result.stdout
 
 
 def _ninja_file(steps: list[_Step]) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 
 import mxops
+from mxops import _build
 from mxops._loader import native
 
 
@@ -18,6 +19,12 @@ def _processor() -> str:
         lines = []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
+
+
+def _cuda_kernels() -> str:
+    facts = _build.read_key(Path(str(native.__file__))) or {}
+    summary = facts.get("CUDA kernels", "unknown, because the binary is gone")
+    return summary + ". CUDA tensors run as torch operators" * (facts.get("MXOPS_CUDA") == "0")
 
 
 def describe() -> dict[str, str]:
@@ -31,7 +38,7 @@ def describe() -> dict[str, str]:
         "instruction set": native.isa(),
         "MXOPS_ISA choices": ", ".join(native.supported_isas()),
         "threads": str(native.threads()),
-        "CUDA kernels": "not built; CUDA tensors run as torch operators",
+        "CUDA kernels": _cuda_kernels(),
         "binary": str(native.__file__),
     }
 

@@ -45,7 +45,7 @@ def _rebuild(key: dict[str, str]) -> Path:
         binary.parent.mkdir(parents=True, exist_ok=True)
         with open(binary.with_name("lock"), "w") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)  # released by the system if its holder dies
-            if _build.read_key(binary) != key:
+            if not _build.matches(binary, key):
                 print(
                     f"mxops: {reason}. Building once into {binary.parent}; this takes a few minutes.",
                     file=sys.stderr,
@@ -64,7 +64,7 @@ def _rebuild(key: dict[str, str]) -> Path:
 
 def _load() -> ModuleType:
     key = _build.build_key()
-    binary = next((path for path in _candidates(key) if _build.read_key(path) == key), None) or _rebuild(key)
+    binary = next((path for path in _candidates(key) if _build.matches(path, key)), None) or _rebuild(key)
     spec = importlib.util.spec_from_file_location("mxops._C", binary)
     assert spec is not None
     module = importlib.util.module_from_spec(spec)

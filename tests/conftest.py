@@ -1,8 +1,12 @@
+import contextlib
+
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
 from mxops._loader import native
+
+from on_device import KernelsOn
 
 settings.register_profile(
     "seeded",
@@ -14,12 +18,18 @@ settings.register_profile(
 )
 # For a longer search with fresh examples: pytest --hypothesis-profile=explore
 settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
+settings.register_profile("brief", settings.get_profile("seeded"), max_examples=10)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--device", help="run the tests marked `kernel` on this device, such as cuda")
 
 
 def pytest_generate_tests(metafunc):
     if metafunc.definition.get_closest_marker("kernel"):
-        metafunc.parametrize("isa", native.supported_isas(), indirect=True)
+        isas = [native.isa()] if metafunc.config.getoption("device") else native.supported_isas()
+        metafunc.parametrize("isa", isas, indirect=True)
 
 
 def pytest_collection_modifyitems(items):
@@ -35,6 +45,13 @@ def isa(request, monkeypatch):
     monkeypatch.setenv("MXOPS_ISA", name)  # for child processes
     yield name
     native.select_isa(before)
+
+
+@pytest.fixture(autouse=True)
+def device(request):
+    name = request.node.get_closest_marker("kernel") and request.config.getoption("device")
+    with KernelsOn(name) if name else contextlib.nullcontext():
+        yield name or "cpu"
 
 
 @pytest.fixture(autouse=True)

@@ -29,7 +29,7 @@ def test_info():
     facts = {name: value.strip() for name, _, value in (line.partition(":") for line in output.splitlines())}
     assert (facts["mxops"], facts["torch"]) == (mxops.__version__, torch.__version__)
     assert (facts["instruction set"], facts["threads"]) == ("baseline", "1")
-    assert facts["CUDA kernels"].startswith("not built")
+    assert facts["CUDA kernels"].startswith(("not built, because ", "built by nvcc"))
 
 
 def test_bench_checks_and_times_every_operator(command, tmp_path):
@@ -56,6 +56,11 @@ def test_bench_of_a_family_with_a_chart_and_without_onnxruntime(command, tmp_pat
     assert (tmp_path / "c.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_bench_at_a_larger_scale(command):
+    status, table, _ = command("bench", "exp", "--seconds", 0.001, "--scale", 3, "--device", "cpu")
+    assert status == 0 and "24x128x768" in table
+
+
 def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
     monkeypatch.setattr(mxops, "fast_exp", torch.expm1)
     status, table, errors = command("bench", "fast_exp")
@@ -69,6 +74,7 @@ def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
         (["--json", "no/such/folder.json"], "folder that exists"),
         (["--chart", "c.txt"], ".png, .svg or .pdf"),
         (["--threads", "0"], "positive"),
+        (["--device", "cuda:99"], "GPUs that torch sees"),
     ],
 )
 def test_mistakes_are_caught_before_the_run(command, words, message):

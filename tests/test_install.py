@@ -1,6 +1,7 @@
 """From the sources to an sdist, to a wheel, into another environment, and through a change of torch."""
 
 import concurrent.futures
+import shlex
 import shutil
 import sys
 import sysconfig
@@ -17,8 +18,7 @@ from support import ROOT, output_of, run, run_python
 USE = "import torch, mxops; print('got', mxops.topk(torch.tensor([1., 3, 2]), 2).indices.tolist())"
 # What the loader goes by when it asks which torch this is.
 AFTER_AN_UPGRADE = "import torch; torch.__version__ = type(torch.__version__)('2.99.0'); " + USE
-# These tests are about packaging, and unoptimised builds take half the time.
-QUICK_BUILD = {"CXXFLAGS": "-O0"}
+QUICK_BUILD = {"CXX": shlex.quote(str(ROOT / "tests/quick_compiler")), "MXOPS_CUDA": 0}
 
 
 @pytest.fixture(scope="module")

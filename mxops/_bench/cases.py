@@ -114,9 +114,11 @@ def _topk(shape: Shape, k: int) -> Case:
 
 def _sparse_pair(shape: Shape, per_row: int) -> tuple[Tensor, Any]:
     """One random matrix, for torch and for scipy."""
-    rows, columns = (torch.randint(size, (shape[0] * per_row,)).numpy() for size in shape)
-    matrix = scipy.sparse.csr_matrix((torch.randn(len(rows)).numpy(), (rows, columns)), (shape[0], shape[1]))
-    crow, col, values = map(torch.from_numpy, (matrix.indptr, matrix.indices, matrix.data))
+    rows, columns = (torch.randint(size, (shape[0] * per_row,), device="cpu").numpy() for size in shape)
+    matrix = scipy.sparse.csr_matrix(
+        (torch.randn(len(rows), device="cpu").numpy(), (rows, columns)), (shape[0], shape[1])
+    )
+    crow, col, values = map(torch.as_tensor, (matrix.indptr, matrix.indices, matrix.data))
     return torch.sparse_csr_tensor(crow, col, values, shape, check_invariants=True), matrix
 
 
@@ -144,29 +146,40 @@ def _sparse_reduce(name: str, shape: Shape, per_row: int, dim: int) -> Case:
         return sums / shape[dim] if name == "mean" else sums
 
     ours = partial(getattr(mxops, f"sparse_{name}"), a, dim)
-    others: dict[str, Call] = {"torch": theirs, "scipy": partial(getattr(matrix, name), dim)}
+    others: dict[str, Call] = {"torch": theirs}
+    if a.is_cpu:
+        others["scipy"] = partial(getattr(matrix, name), dim)
     return Case(f"{_label(a)} {per_row}/row dim={dim}", ours, others, a.values(), _close_sums)
 
 
-def _quantize(numel: int) -> Case:
-    grad = 0.3 * torch.randn(numel)
+def _quantize(shape: Shape) -> Case:
+    grad, (numel,) = 0.3 * torch.randn(shape), shape
     theirs = partial(peers.torch_quantize_2bit, grad, torch.zeros(numel), 0.5)
     return Case(
         _label(grad), partial(mxops.quantize_2bit, grad, torch.zeros(numel), 0.5), {"torch": theirs}, grad
     )
 
 
-def _dequantize(numel: int) -> Case:
-    grad = torch.randn(numel)
+def _dequantize(shape: Shape) -> Case:
+    grad, (numel,) = torch.randn(shape), shape
     packed = peers.torch_quantize_2bit(grad, torch.zeros(numel), 0.5)
     theirs = partial(peers.torch_dequantize_2bit(0.5), packed)
     return Case(_label(grad), partial(mxops.dequantize_2bit, packed, numel, 0.5), {"torch": theirs}, grad)
 
 
+def make_case(recipe: partial[Case], device: torch.device, scale: int) -> Case:
+    """`scale` multiplies the first size of the first operand."""
+    arguments = list(recipe.args)
+    place, shape = next((i, value) for i, value in enumerate(arguments) if isinstance(value, tuple))
+    arguments[place] = (scale * shape[0], *shape[1:])
+    with device:
+        return recipe.func(*arguments, **recipe.keywords)
+
+
 _ATTENTION, _HIDDEN, _IMAGES, _GRAPH = (8, 12, 128, 128), (8, 128, 768), (16, 64, 56, 56), (20_000, 20_000)
 
 # Cases are made one at a time, so that only one holds memory.
-CASES: dict[str, list[Callable[[], Case]]] = {
+CASES: dict[str, list[partial[Case]]] = {
     "fast_softmax": [
         partial(_softmax, "softmax", _ATTENTION),
         partial(_softmax, "softmax", _ATTENTION, dtype=torch.bfloat16),
@@ -211,6 +224,6 @@ CASES: dict[str, list[Callable[[], Case]]] = {
     ],
     "sparse_sum": [partial(_sparse_reduce, "sum", _GRAPH, 20, 1)],
     "sparse_mean": [partial(_sparse_reduce, "mean", _GRAPH, 20, 0)],
-    "quantize_2bit": [partial(_quantize, 2**21)],
-    "dequantize_2bit": [partial(_dequantize, 2**21)],
+    "quantize_2bit": [partial(_quantize, (2**21,))],
+    "dequantize_2bit": [partial(_dequantize, (2**21,))],
 }

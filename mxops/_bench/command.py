@@ -14,7 +14,7 @@ import torch
 
 from mxops import _info
 from mxops._bench import report
-from mxops._bench.cases import CASES
+from mxops._bench.cases import CASES, make_case
 from mxops._bench.timing import Result, microseconds_per_call
 
 
@@ -36,6 +36,15 @@ def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:
         return kind(text)
 
     return number
+
+
+def _device(text: str) -> torch.device:
+    kind, _, index = text.partition(":")
+    if text != "cpu" and not (kind == "cuda" and int(index or 0) < torch.cuda.device_count()):
+        raise argparse.ArgumentTypeError(
+            f"expected cpu or one of the {torch.cuda.device_count()} GPUs that torch sees, got '{text}'"
+        )
+    return torch.device(text)
 
 
 # Files are checked before the run, so that a mistake does not cost its results.
@@ -71,6 +80,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--json", type=_output_file, metavar="FILE", help="also write the results as JSON")
     add("--chart", type=_chart_file, metavar="FILE", help="also draw them, as .png, .svg or .pdf")
+    add("--device", type=_device, default="cpu", help="cpu (the default), cuda or cuda:N")
+    add("--scale", type=_positive(int), default=1, metavar="N", help="make each case N times as large")
     add("--threads", type=_positive(int), metavar="N", help="default: torch's")
     add(
         "--seconds",
@@ -95,11 +106,11 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
     chosen = dict.fromkeys(op for family in arguments.ops for op in family) or CASES
-    plan = [(op, make_case) for op in chosen for make_case in CASES[op]]
+    plan = [(op, recipe) for op in chosen for recipe in CASES[op]]
 
     results, wrong = [], []
-    for number, (op, make_case) in enumerate(plan, 1):
-        case = make_case()
+    for number, (op, recipe) in enumerate(plan, 1):
+        case = make_case(recipe, arguments.device, arguments.scale)
         _show_progress(f"[{number}/{len(plan)}] {op} {case.label}")
         try:
             case.check(case.ours(), case.peers["torch"]())
@@ -107,10 +118,13 @@ def _run(arguments: argparse.Namespace) -> int:
             wrong.append(f"{op} {case.label} gave a wrong result, and was not timed: {error}")
             continue
         contenders = {"mxops": case.ours, "copy": case.moved.clone, **case.peers}
-        results.append(Result(op, case.label, microseconds_per_call(contenders, arguments.seconds)))
+        times = microseconds_per_call(contenders, arguments.seconds, arguments.device)
+        results.append(Result(op, case.label, times))
     _show_progress("")
 
     machine = _info.describe()
+    if arguments.device.type == "cuda":
+        machine["processor"] = torch.cuda.get_device_name(arguments.device)
     del machine["binary"]  # a path says nothing about speed, and results get shared
     print(
         report.machine_line(machine),

@@ -16,7 +16,7 @@ def onnxruntime(op_type: str, *inputs: Tensor, outputs: int = 1, **attributes: A
         from onnx import helper, numpy_helper
     except ImportError:
         return {}
-    if inputs[0].dtype != torch.float32:
+    if inputs[0].dtype != torch.float32 or not inputs[0].is_cpu:
         return {}
     arrays = {f"x{i}": tensor.numpy() for i, tensor in enumerate(inputs)}
     results = [f"y{i}" for i in range(outputs)]
@@ -41,8 +41,8 @@ def onnxruntime(op_type: str, *inputs: Tensor, outputs: int = 1, **attributes: A
 
 
 def on_arrays(library: str, function: Callable[..., Any], *inputs: Tensor) -> dict[str, Call]:
-    """A numpy or scipy function. Neither has bfloat16."""
-    if inputs[0].dtype == torch.bfloat16:
+    """A numpy or scipy function. Neither has bfloat16 or a GPU."""
+    if inputs[0].dtype == torch.bfloat16 or not inputs[0].is_cpu:
         return {}
     arrays = [tensor.numpy() for tensor in inputs]
     return {library: lambda: function(*arrays)}

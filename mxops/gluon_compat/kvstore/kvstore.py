@@ -161,10 +161,11 @@ class KVStore(KVStoreBase):
         """What arrives of a gradient. The rest waits in the sender's residual."""
         if not grad.is_floating_point():
             raise MXNetError(f"the key {sender[0]!r} holds integers, which cannot be compressed")
+        grad, device = grad.cpu(), self._values[sender[0]].context._device
         residual = self._residuals[sender].to(grad) if sender in self._residuals else torch.zeros_like(grad)
         self._residuals[sender] = residual
-        packed = mxops.quantize_2bit(grad, residual, threshold).to(self._values[sender[0]].context._device)
-        return mxops.dequantize_2bit(packed, grad.numel(), threshold).to(grad.dtype).view(grad.shape)
+        packed = mxops.quantize_2bit(grad, residual, threshold)
+        return mxops.dequantize_2bit(packed, grad.numel(), threshold).to(device, grad.dtype).view(grad.shape)
 
     def pull(self, key: Any, out: Any = None, priority: int = 0, ignore_sparse: bool = True) -> None:
         """Copies values into `out`. Sparse arrays there are skipped unless `ignore_sparse` is false."""

@@ -23,7 +23,7 @@ def _product(parts: Parts, width: int, dense: Tensor, transpose: bool = False) -
     if data.is_cpu:
         return mxops.csr_dot(indptr, indices, data, width, dense, transpose)
     matrix = torch.sparse_csr_tensor(indptr, indices, data, (len(indptr) - 1, width), check_invariants=False)
-    return mxops.sparse_dot(matrix, dense, transpose)
+    return (matrix.t() if transpose else matrix) @ dense
 
 
 def _narrowed(matrix: Any) -> tuple[Parts, Tensor]:
