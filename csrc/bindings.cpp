@@ -5,6 +5,7 @@
 #include <torch/csrc/autograd/python_variable.h>
 
 #include "cpu/isa.h"
+#include "ops/accelerate.h"
 #include "ops/handles.h"
 #include "ops/runtime.h"
 
@@ -116,6 +117,20 @@ PyObject* select_isa(PyObject*, PyObject* name) {
 
 PyObject* threads(PyObject*, PyObject*) { return PyLong_FromLong(usable_threads()); }
 
+PyObject* set_accelerated(PyObject*, PyObject* enabled) {
+  HANDLE_TH_ERRORS
+  return PyBool_FromLong(ops::accelerate::set_enabled(enabled == Py_True));
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* replaced_calls(PyObject*, PyObject*) {
+  HANDLE_TH_ERRORS
+  py::dict counts;
+  for (const auto& [name, count] : ops::accelerate::replaced_calls()) counts[name] = count;
+  return counts.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
 PyMethodDef methods[] = {
     method(SoftmaxOp<"fast_softmax">{}),
     method(SoftmaxOp<"fast_log_softmax">{}),
@@ -139,6 +154,8 @@ PyMethodDef methods[] = {
     {"supported_isas", supported_isas, METH_NOARGS, nullptr},
     {"select_isa", select_isa, METH_O, nullptr},
     {"threads", threads, METH_NOARGS, nullptr},
+    {"set_accelerated", set_accelerated, METH_O, nullptr},
+    {"replaced_calls", replaced_calls, METH_NOARGS, nullptr},
     {},
 };
 

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from mxops import nn
+from mxops._accelerate import Acceleration, accelerate
 from mxops.ops.broadcast import (
     broadcast_add,
     broadcast_div,
@@ -35,6 +36,8 @@ else:
 __version__ = "0.1.0"
 
 __all__ = [
+    "Acceleration",
+    "accelerate",
     "broadcast_add",
     "broadcast_div",
     "broadcast_hypot",

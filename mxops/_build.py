@@ -67,8 +67,9 @@ class _Step(NamedTuple):
 
 
 class _Cuda(NamedTuple):
-    toolkit: Path
     command: list[str]
+    include_flags: list[str]
+    library_flags: list[str]
     summary: str
 
 
@@ -137,7 +138,7 @@ def _gpus() -> list[str]:
     return recent
 
 
-def _matching_nvcc(version: str) -> tuple[Path, str]:
+def _matching_nvcc(version: str) -> tuple[str, str]:
     """An nvcc of the same major version as torch's CUDA, and its version."""
     homes = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH")]
     folders = [f"{home}/bin" for home in homes if home] or [
@@ -149,7 +150,7 @@ def _matching_nvcc(version: str) -> tuple[Path, str]:
     for nvcc in filter(None, (shutil.which("nvcc", path=folder) for folder in folders)):
         found = re.search(r"release ((\d+)\.\d+)", _run([nvcc, "--version"]))
         if found and found[2] == version.partition(".")[0]:
-            return Path(nvcc).resolve(), found[1]
+            return nvcc, found[1]
         reason = f"{nvcc} is for CUDA {found and found[1]}"
     raise BuildError(f"torch is for CUDA {version}, and {reason}")
 
@@ -162,14 +163,19 @@ def _find_cuda() -> _Cuda:
         raise BuildError("this build of torch has no CUDA")
     nvcc, version = _matching_nvcc(torch.version.cuda)
     gpus = _gpus()
-    command = [str(nvcc), *_NVCC_FLAGS, "-Xcompiler=-fPIC,-fvisibility=hidden"]
+    command = [nvcc, *_NVCC_FLAGS, "-Xcompiler=-fPIC,-fvisibility=hidden"]
     for gpu in gpus:
         number = gpu.removesuffix("+PTX").replace(".", "")
         codes = ["sm", "compute"] if gpu.endswith("+PTX") else ["sm"]
         command += [f"-gencode=arch=compute_{number},code={code}_{number}" for code in codes]
     with tempfile.TemporaryDirectory() as folder:  # nvcc may refuse a GPU, or the host's compiler
-        _run([*command, "-x", "cu", "-c", os.devnull, "-o", f"{folder}/empty.o"])
-    return _Cuda(nvcc.parents[1], command, f"built by nvcc {version} for {', '.join(gpus)}")
+        report = _run([*command, "-v", "-x", "cu", "-c", os.devnull, "-o", f"{folder}/empty.o"])
+    # Only nvcc knows where its toolkit is: the one on the PATH is often a script.
+    includes, libraries = (
+        shlex.split(" ".join(re.findall(f"^#. {name}=(.*)", report, re.MULTILINE)))
+        for name in ("INCLUDES", "LIBRARIES")
+    )
+    return _Cuda(command, includes, libraries, f"built by nvcc {version} for {', '.join(gpus)}")
 
 
 def cuda_plan() -> tuple[_Cuda | None, str]:
@@ -202,12 +208,8 @@ def _steps(folder: Path) -> list[_Step]:
     libraries = [f"-L{torch_root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-lgomp"]
     cuda, cuda_summary = cuda_plan()
     if cuda:
-        # conda's toolkit keeps everything under targets/.
-        for root in [cuda.toolkit, *cuda.toolkit.glob(f"targets/{platform.machine()}-linux")]:
-            glue_flags += ["-idirafter", str(root / "include")]
-            libraries += [f"-L{root / 'lib64'}", f"-L{root / 'lib'}"]
-        glue_flags.append("-DMXOPS_CUDA")
-        libraries += ["-lc10_cuda", "-lcudart"]
+        glue_flags += ["-DMXOPS_CUDA", *cuda.include_flags]
+        libraries += ["-lc10_cuda", *cuda.library_flags, "-lcudart"]
 
     def step(source: Path, group: str, command: list[str]) -> _Step:
         output = folder / f"{group}_{source.stem}.o"
@@ -248,7 +250,11 @@ def _run(command: list[str]) -> str:
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
     )
     if result.returncode:
-        errors = [line for line in result.stdout.splitlines() if "error" in line and "-MMD" not in line]
+        errors = [
+            line
+            for line in result.stdout.splitlines()
+            if re.search("error|fatal", line) and "-MMD" not in line
+        ]
         raise BuildError("compiling failed:\n" + ("\n".join(errors[:10]) or result.stdout[-3000:]))
     return result.stdout
 

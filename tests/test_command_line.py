@@ -37,7 +37,7 @@ def test_bench_checks_and_times_every_operator(command, tmp_path):
     results = json.loads((tmp_path / "r.json").read_text())["results"]
     assert status == 0 and f"[{len(results)}/{len(results)}]" in progress
     assert {result["op"] for result in results} == {
-        op for op in mxops.__all__ if op != "nn" and "csr" not in op
+        op for op in mxops.__all__ if hasattr(torch.ops.mxops, op) and "csr" not in op
     }
     assert all({"mxops", "torch", "copy"} <= result["microseconds"].keys() for result in results)
     assert all(op in table for op in CASES)

@@ -94,14 +94,10 @@ Tensor new_broadcast_result(const Tensor& a, const Tensor& b, at::IntArrayRef sh
 Tensor run_kernel(Binary op, const Tensor& a, const Tensor& b, at::IntArrayRef shape) {
   Tensor out = new_broadcast_result(a, b, shape);
   if (out.numel() == 0) return out;
-  const auto stride = [&](const Tensor& operand, int64_t d) {
-    d -= shape.size() - operand.dim();
-    return d < 0 || operand.sizes()[d] == 1 ? 0 : operand.strides()[d];
-  };
-  Layout<2> layout;
-  for (const int64_t d : memory_order(out)) layout.add_outer_axis(shape[d], {stride(a, d), stride(b, d)});
-  launch(out, Broadcast{op, kernel_dtype(a.scalar_type()), layout, a.const_data_ptr(), b.const_data_ptr(),
-                        out.mutable_data_ptr(), should_bypass_cache(out)});
+
+  launch(out,
+         Broadcast{op, kernel_dtype(a.scalar_type()), broadcast_layout(a, b, shape, memory_order(out)),
+                   a.const_data_ptr(), b.const_data_ptr(), out.mutable_data_ptr(), should_bypass_cache(out)});
   return out;
 }
 

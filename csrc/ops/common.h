@@ -101,6 +101,18 @@ inline at::DimVector memory_order(const Tensor& dense) {
   return order;
 }
 
+// The walk over two operands that broadcast to `shape`, whose axes lie in memory in this order.
+inline Layout<2> broadcast_layout(const Tensor& a, const Tensor& b, at::IntArrayRef shape,
+                                  at::IntArrayRef order) {
+  const auto stride = [&](const Tensor& operand, int64_t d) {
+    d -= shape.size() - operand.dim();
+    return d < 0 || operand.sizes()[d] == 1 ? 0 : operand.strides()[d];
+  };
+  Layout<2> layout;
+  for (const int64_t d : order) layout.add_outer_axis(shape[d], {stride(a, d), stride(b, d)});
+  return layout;
+}
+
 // `x` without gaps or repeats in memory, laid out as torch.empty_like(x) is.
 inline Tensor densely_packed(const Tensor& x) { return x.is_non_overlapping_and_dense() ? x : x.clone(); }
 

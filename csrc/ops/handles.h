@@ -43,6 +43,8 @@ struct Op<OpName, Result(Args...)> {
 
 template <Name OpName>
 using SoftmaxOp = Op<OpName, Tensor(const Tensor&, int64_t, double, const OptionalTensor&)>;
+using SoftmaxBackwardOp = Op<"_softmax_backward", Tensor(const Tensor&, const Tensor&, int64_t, double,
+                                                         const OptionalTensor&, bool)>;
 template <Name OpName>
 using BroadcastOp = Op<OpName, Tensor(const Tensor&, const Tensor&)>;
 template <Name OpName>

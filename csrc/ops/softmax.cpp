@@ -12,8 +12,7 @@ namespace {
 
 template <bool Log>
 using Forward = std::conditional_t<Log, SoftmaxOp<"fast_log_softmax">, SoftmaxOp<"fast_softmax">>;
-using BackwardOp = Op<"_softmax_backward",
-                      Tensor(const Tensor&, const Tensor&, int64_t, double, const OptionalTensor&, bool)>;
+using BackwardOp = SoftmaxBackwardOp;
 
 // Returns `dim` counted from the front.
 int64_t check(const char* op, const Tensor& x, int64_t dim, double temperature,

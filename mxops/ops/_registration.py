@@ -12,6 +12,7 @@ from torch.compiler import is_dynamo_compiling as compiling
 from mxops._loader import native
 
 __all__ = [
+    "KERNEL_FLOATS",
     "BatchInfo",
     "InDims",
     "autocast_to_float32",
@@ -25,6 +26,7 @@ __all__ = [
 ]
 
 ops = torch.ops.mxops
+KERNEL_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 
 
 def _skip_boxing() -> None:
@@ -44,7 +46,7 @@ class BatchInfo(Protocol):
 
 
 def check_float(op: str, name: str, tensor: Tensor) -> None:
-    if tensor.dtype not in (torch.float32, torch.float64, torch.float16, torch.bfloat16):
+    if tensor.dtype not in KERNEL_FLOATS:
         raise RuntimeError(
             f"mxops.{op}: expected {name} to be float32, float64, float16 or bfloat16, got {tensor.dtype}"
         )

@@ -1,0 +1,250 @@
+import contextlib
+import threading
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import mxops
+
+from support import assert_identical, assert_same_layout, floats, output_of, run_python, tensors
+
+
+def is_on():
+    with torch.profiler.profile() as profile:
+        torch.ones(3).softmax(0)
+    return any(event.name == "mxops::fast_softmax" for event in profile.events())
+
+
+def with_gradients(call, *inputs):
+    inputs = [x.detach().requires_grad_() for x in inputs]
+    torch.manual_seed(1)
+    out = call(*inputs)
+    return out, *torch.autograd.grad(out, inputs, torch.randn(out.shape, dtype=out.dtype))
+
+
+def replaced_in(call, *inputs, **tolerances):
+    """Checks values, layout and gradients against torch's own."""
+    want = with_gradients(call, *inputs)
+    with mxops.accelerate() as acceleration:
+        got = with_gradients(call, *inputs)
+    torch.testing.assert_close(got, want, equal_nan=True, **tolerances)
+    assert_same_layout(got[0], want[0])
+    return acceleration.report()
+
+
+def test_importing_changes_nothing_and_undoing_restores_the_dispatcher():
+    code = """
+        import sys, warnings, torch
+        names = [name for name in torch._C._dispatch_get_all_op_names() if name.startswith("aten::")]
+        tables = lambda: [torch._C._dispatch_dump(name) for name in names]
+        before = tables()
+        import mxops
+        assert tables() == before and "torch._dynamo" not in sys.modules
+        with mxops.accelerate():
+            assert sum(now != then for now, then in zip(tables(), before)) == 18
+        assert tables() == before
+        mxops.accelerate()
+        print("exits while on")
+    """
+    assert output_of(run_python(code)).strip() == "exits while on"
+
+
+def test_switches_and_blocks_nest():
+    mxops.accelerate()
+    with mxops.accelerate(False):
+        assert not is_on()
+        with mxops.accelerate():
+            assert is_on()
+        assert not is_on()
+    assert is_on()
+    mxops.accelerate(False)
+    first, second = mxops.accelerate(), mxops.accelerate()
+    first.undo()
+    first.undo()
+    assert is_on()
+    second.undo()
+    with contextlib.suppress(KeyError), mxops.accelerate():
+        raise KeyError
+    assert not is_on()
+
+
+def test_misuse():
+    with pytest.raises(TypeError, match="takes no model"):
+        mxops.accelerate(nn.ReLU())
+    with mxops.accelerate() as used:
+        pass
+    with pytest.raises(RuntimeError, match="has been undone"), used:
+        pass
+
+
+def test_it_reaches_other_threads_and_may_be_switched_while_they_run():
+    x, stop, worst = torch.randn(5, 9), threading.Event(), []
+    want = x.softmax(1)
+
+    def work():
+        while not stop.is_set():
+            worst.append((x.softmax(1) - want).abs().max().item())
+
+    thread = threading.Thread(target=work)
+    thread.start()
+    for _ in range(300):
+        mxops.accelerate().undo()
+    with mxops.accelerate() as acceleration:
+        while thread.is_alive() and not acceleration.report():
+            stop.wait(0.001)
+    stop.set()
+    thread.join()
+    assert acceleration.report()["softmax"] > 0 and max(worst) < 1e-6
+
+
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+@pytest.mark.parametrize("dim", [0, 1, -1])
+def test_softmax(name, dim):
+    x = torch.randn(7, 33, 5).transpose(0, 2)
+    assert replaced_in(lambda x: getattr(x, name)(dim), x) == {name: 1, f"{name} backward": 1}
+
+
+def test_topk():
+    assert replaced_in(lambda x: x.topk(5, 0, largest=False).values, torch.randn(90, 3)) == {"topk": 1}
+
+
+def test_attention_with_rows_that_are_masked_whole_or_hold_nan():
+    mask = torch.randn(6, 6)
+    mask[2], mask[4, 1] = -torch.inf, torch.nan
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        report = replaced_in(lambda x: F.scaled_dot_product_attention(x, x, x, mask), torch.randn(2, 3, 6, 8))
+    assert report["softmax"] == 1
+
+
+def test_transformer_layer_in_training_and_on_its_fused_inference_path():
+    layer, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), torch.randn(3, 7, 16)
+    with mxops.accelerate() as training:
+        layer(x).sum().backward()
+    assert training.report() == {"dropout": 4, "softmax": 1, "softmax backward": 1}
+    with torch.no_grad():
+        want = layer.eval()(x)
+        with mxops.accelerate() as inference:
+            torch.testing.assert_close(layer(x), want)
+    assert inference.report() == {"softmax": 1}
+
+
+@pytest.mark.parametrize("inplace", [False, True])
+@pytest.mark.parametrize("mode", [torch.enable_grad, torch.inference_mode])
+def test_dropout_is_ours(inplace, mode):
+    leaf = torch.ones(1000, requires_grad=True)
+    with mxops.accelerate(), mode():
+        x = leaf.clone()
+        torch.manual_seed(2)
+        y = F.dropout(x, 0.3, inplace=inplace)
+    torch.manual_seed(2)
+    assert_identical(y, mxops.dropout(leaf, 0.3))
+    assert (y is x) == inplace
+    if mode is torch.enable_grad:
+        assert_identical(torch.autograd.grad(y.sum(), leaf)[0], y)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_checkpointing_draws_the_same_masks_again(reentrant):
+    x = torch.ones(1000, requires_grad=True)
+    with warnings.catch_warnings(), mxops.accelerate():
+        warnings.simplefilter("error")
+        y = checkpoint(F.dropout, x, use_reentrant=reentrant)
+        y.sum().backward()
+    assert_identical(x.grad, y)
+
+
+def test_ending_between_a_checkpointed_forward_and_its_backward_is_not_silent():
+    x = torch.ones(1000, requires_grad=True)
+    with pytest.warns(RuntimeWarning, match="other dropout masks"), mxops.accelerate():
+        checkpoint(F.dropout, x, use_reentrant=True)
+    with mxops.accelerate():
+        y = checkpoint(F.dropout, x, use_reentrant=False)
+    with pytest.raises(RuntimeError, match="(?i)checkpoint"):
+        y.sum().backward()
+
+
+@given(
+    data=st.data(),
+    name=st.sampled_from(["add", "sub", "mul", "div", "maximum", "minimum"]),
+    dtype=floats,
+    shapes=st.sampled_from(
+        [((40, 50, 3), (3,)), ((70, 1, 2), (60, 2)), ((2000, 1), (2000, 4)), ((9, 600), (600,))]
+    ),
+)
+def test_broadcasts_are_torchs_bit_for_bit(data, name, dtype, shapes):
+    a, b = (data.draw(tensors(shape, dtype)) for shape in shapes)
+    want = getattr(torch, name)(a, b)
+    with mxops.accelerate():
+        got = getattr(torch, name)(a, b)
+    assert_identical(got, want)
+    assert_same_layout(got, want)
+
+
+def test_only_broadcasts_that_win_are_replaced():
+    images = torch.randn(2, 3, 40, 40)
+    assert replaced_in(torch.sub, images.permute(0, 2, 3, 1).contiguous(), torch.randn(3)) == {"sub": 1}
+    assert replaced_in(torch.sub, images.to(memory_format=torch.channels_last), torch.randn(3, 1, 1)) == {
+        "sub": 1
+    }
+    assert replaced_in(torch.sub, images, torch.randn(3, 1, 1)) == {}
+    assert replaced_in(lambda a, b: torch.add(a, b, alpha=2), images, torch.randn(40)) == {}
+    assert replaced_in(torch.add, images, torch.randn(40, dtype=torch.float64)) == {}
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        lambda a, b: a @ b,
+        lambda a, b: a.t() @ b,
+        lambda a, b: a @ b[:, 0],
+        torch.sparse.mm,
+        lambda a, b: torch.addmm(b[0], a, b, beta=0.5, alpha=3),
+    ],
+)
+def test_sparse_products(product):
+    a = torch.randn(20, 20).relu().to_sparse_csr()
+    assert replaced_in(lambda b: product(a, b), torch.randn(20, 6))["sparse product"] >= 1
+
+
+def test_gradient_of_the_sparse_operand():
+    a, b = torch.randn(9, 8).relu(), torch.randn(8, 3)
+    assert replaced_in(lambda a, b: torch.sparse.mm(a.to_sparse_csr(), b), a, b)["sparse product"] >= 1
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: torch.ones(3).softmax(2),
+        lambda: torch.ones(3, dtype=torch.long).softmax(0),
+        lambda: torch.ones(3).topk(4),
+        lambda: torch.dropout(torch.ones(3), 1.5, True),
+        lambda: torch.ones(5000, 3) + torch.ones(2),
+        lambda: torch.eye(3).to_sparse_csr() @ torch.ones(4, 2),
+        lambda: torch.mv(torch.eye(3), torch.ones(4)),
+    ],
+)
+def test_errors_stay_torchs(call):
+    with pytest.raises(Exception) as plain:
+        call()
+    with mxops.accelerate(), pytest.raises(plain.type) as accelerated:
+        call()
+    assert str(accelerated.value) == str(plain.value)
+
+
+def test_transforms_second_derivatives_and_other_kinds_of_tensor():
+    x = torch.randn(4, 5, dtype=torch.float64, requires_grad=True)
+    hessians = torch.func.vmap(torch.func.hessian(lambda row: row.softmax(0)[0] * row.log_softmax(0)[1]))
+    want = hessians(x)
+    with mxops.accelerate():
+        torch.testing.assert_close(hessians(x), want)
+        assert torch.autograd.gradgradcheck(lambda x: x.softmax(1), x, check_fwd_over_rev=True)
+        assert torch.func.vmap(F.dropout, randomness="different")(x).shape == x.shape
+        assert F.dropout(x.to("meta")).is_meta and F.dropout(x[:0]).shape == (0, 5)
+        assert torch.tensor(2.0).softmax(0) == 1
+        assert "mxops" not in str(torch.export.export(nn.Sequential(nn.Softmax(1), nn.Dropout()), (x,)).graph)
