@@ -46,7 +46,7 @@ void launch([[maybe_unused]] const at::Tensor& like, const Args& args) {
 #ifdef MXOPS_CUDA
   if (like.is_cuda()) {
     CurrentStream stream(like.device());
-    return cuda::run(stream, args);
+    return run(stream, args);  // found through `stream`, wherever it is declared
   }
 #endif
   cpu::launch(args);
