@@ -1,4 +1,6 @@
 // Broadcasting. Long rows are read where they lie; short or strided ones are first laid out a tile at a time.
+#include <numeric>
+
 #include "cpu/broadcast_math.h"
 #include "cpu/parallel.h"
 #include "cpu/simd/memory.h"
@@ -7,7 +9,7 @@ namespace mxops::cpu {
 namespace {
 
 constexpr int64_t kGrain = 16384, kCostlyGrain = 2048;
-constexpr int64_t kTile = 1024;
+constexpr int64_t kTile = 1024, kLeastStreamed = 512;
 
 // Along a row, an operand steps by one element or repeats one. They do not both repeat.
 struct Rows {
@@ -16,13 +18,13 @@ struct Rows {
   int64_t pitch[2];  // in elements
   char* out;
   int64_t count, n;
-  bool bypass_cache = false;
+  bool bypass_cache, fetches_ahead;
 };
 using RowKernel = void (*)(const Rows&);
 
 template <Binary Op, class T, bool RepeatA, bool RepeatB>
 MXOPS_HOT void compute_rows(Rows rows) {
-  constexpr int kWidth = kLanes<T>;
+  constexpr int kWidth = kLanes<T>, kLine = 64 / sizeof(T);
   const int64_t n = rows.n;
   for (int64_t r = 0; r < rows.count; ++r) {
     const T* a = reinterpret_cast<const T*>(rows.operand[0]) + r * rows.pitch[0];
@@ -38,13 +40,25 @@ MXOPS_HOT void compute_rows(Rows rows) {
     }
     constexpr int kUnroll = Op >= Binary::power ? 1 : sizeof(T) == 4 ? 8 : 4;
     int64_t i = 0;
-    if (rows.bypass_cache) {
+    if (Op < Binary::power && sizeof(T) > 2 && rows.bypass_cache) {
       // Whole cache lines only; the ends of the row are stored as usual.
-      constexpr int kLine = 64 / sizeof(T);
-      for (int j = 0; j < kLine; j += kWidth) store(out + j, compute(j, Full{}));
-      for (i = kLine - reinterpret_cast<uintptr_t>(out) / sizeof(T) % kLine; i + kLine <= n; i += kLine) {
+      i = -reinterpret_cast<uintptr_t>(out) / sizeof(T) % kLine;
+      for_each_vector<T>(0, i, [&](int64_t j, auto extent) { store(out + j, compute(j, extent), extent); });
+      if ((n - i) % kLine) prefetch(out, n * sizeof(T));
+      for (; i + kLine <= n; i += kLine) {
+        if (!RepeatA) prefetch(a + i, 2048);
+        if (!RepeatB) prefetch(b + i, 2048);
+#pragma GCC unroll 4
         for (int j = 0; j < kLine; j += kWidth) stream(out + i + j, compute(i + j, Full{}));
       }
+      for_each_vector<T>(i, n, [&](int64_t j, auto extent) { store(out + j, compute(j, extent), extent); });
+      continue;
+    }
+    for (; Op < Binary::power && rows.fetches_ahead && i + kLine <= n; i += kLine) {
+      prefetch(out + i, 1024);
+      if (!RepeatA) prefetch(a + i, 1024);
+#pragma GCC unroll 4
+      for (int j = 0; j < kLine; j += kWidth) store(out + i + j, compute(i + j, Full{}));
     }
     for (; i + kUnroll * kWidth <= n; i += kUnroll * kWidth) {
       Vec<Acc<T>> results[kUnroll];
@@ -77,6 +91,8 @@ RowKernel find_row_kernel(Binary op) {
   return nullptr;
 }
 
+bool fetches_ahead(const Broadcast& args) { return args.layout.numel >= 1 << 17 && is_xeon(); }
+
 // Elements [begin, end) of the result, with both operands read in place.
 void by_rows(const Broadcast& args, RowKernel kernel, int64_t bytes, int64_t begin, int64_t end) {
   const Layout<2>& layout = args.layout;
@@ -95,7 +111,8 @@ void by_rows(const Broadcast& args, RowKernel kernel, int64_t bytes, int64_t beg
             static_cast<char*>(args.out) + begin * bytes,
             count,
             length,
-            args.bypass_cache && length >= kTile});
+            args.bypass_cache && length >= kLeastStreamed,
+            fetches_ahead(args)});
     begin += count * length;
     cursor.advance(count);
   }
@@ -108,7 +125,9 @@ struct Tiling {
 
   explicit Tiling(const Layout<2>& layout) {
     while (axis + 1 < layout.rank && inside * layout.size[axis] <= kTile) inside *= layout.size[axis++];
-    span = min(layout.size[axis], kTile / inside);
+    // Where they can, tiles end with a cache line.
+    const int64_t most = kTile / inside, unit = 16 / std::gcd<int64_t>(inside, 16);
+    span = min(layout.size[axis], most >= unit ? most - most % unit : most);
     tiles_along = ceil_div(layout.size[axis], span);
   }
 };
@@ -116,7 +135,8 @@ struct Tiling {
 // Copies what an operand contributes to a tile into the result's order. `Word` is as wide as an element.
 template <class Word>
 class TileReader {
-  static constexpr int kGroup = 16 / sizeof(Word);
+  using Window = LookupVector<Word>;
+  static constexpr int kGroup = sizeof(Window) / sizeof(Word), kParts = kLanesOf<Window> / kGroup;
 
  public:
   TileReader(const Layout<2>& layout, const Tiling& tiling, int operand, const void* data)
@@ -137,7 +157,7 @@ class TileReader {
       size *= steps;
     }
     reach_ = in_place_ ? 0 : offsets_[size - 1];
-    by_windows_ = !in_place_ && kFastByteLookup && plan_windows(size);
+    by_windows_ = !in_place_ && kFastLookup && plan_windows(size);
   }
 
   // What one thread last copied. A tile that starts at the same place needs no new copy.
@@ -155,9 +175,8 @@ class TileReader {
         const int64_t groups = ceil_div(count, kGroup);
 #pragma GCC unroll 4
         for (int64_t g = 0; g < groups; ++g) {
-          const Bytes16 picked =
-              look_up_bytes(load_bytes<Bytes16>(from + window_start_[g]), window_picks_[g]);
-          __builtin_memcpy(copy.values + g * kGroup, &picked, 16);
+          const Window picked = look_up(load_bytes<Window>(from + window_start_[g]), window_picks_[g]);
+          __builtin_memcpy(copy.values + g * kGroup, &picked, sizeof(picked));
         }
       } else {
 #pragma GCC unroll 4
@@ -170,19 +189,19 @@ class TileReader {
   }
 
  private:
-  // Succeeds if each 16 bytes of a tile come from one window of 16 bytes, so that one shuffle makes them.
+  // Succeeds if each vector of a tile comes from one window of the same size, so that one shuffle makes it.
   bool plan_windows(int64_t size) {
     for (int64_t first = 0; first < size; first += kGroup) {
       const int64_t count = min<int64_t>(kGroup, size - first);
       const int64_t start = *std::min_element(offsets_ + first, offsets_ + first + count);
-      Word picks[kGroup] = {};
+      Lane<Window> picks[kLanesOf<Window>] = {};
       for (int64_t i = 0; i < count; ++i) {
         const int64_t place = offsets_[first + i] - start;
         if (place >= kGroup) return false;
-        picks[i] = Word(0x0706050403020100 + 0x0101010101010101 * (place * sizeof(Word)));
+        for (int part = 0; part < kParts; ++part) picks[i * kParts + part] = place * kParts + part;
       }
       window_start_[first / kGroup] = start;
-      window_picks_[first / kGroup] = load_bytes<Bytes16>(picks);
+      window_picks_[first / kGroup] = load_bytes<Window>(picks);
     }
     return true;
   }
@@ -191,7 +210,7 @@ class TileReader {
   int64_t last_ = 0, reach_;  // the largest offsets in the operand and in a tile
   bool in_place_ = true, by_windows_;
   int64_t offsets_[kTile], window_start_[kTile / kGroup];
-  Bytes16 window_picks_[kTile / kGroup];
+  Window window_picks_[kTile / kGroup];
 };
 
 template <class Word>
@@ -214,10 +233,13 @@ void by_tiles(const Broadcast& args, RowKernel kernel, int64_t grain) {
               {0, 0},
               reinterpret_cast<char*>(out),
               1,
-              count});
+              count,
+              args.bypass_cache && count >= kLeastStreamed,
+              fetches_ahead(args)});
       out += count;
       cursor.advance(steps);
     }
+    if (args.bypass_cache) finish_streaming();
   });
 }
 
@@ -227,7 +249,8 @@ void run(Target, const Broadcast& args) {
 #ifdef MXOPS_AVX512
   // Long rows of plain arithmetic wait on the outer caches, which feed 32-byte vectors at least as fast.
   const bool plain = args.op < Binary::div && args.dtype == DType::float32;
-  if (plain && args.layout.size[0] >= 256 && args.layout.numel >= 1 << 18) return run(On<Isa::avx2>{}, args);
+  if (plain && !args.bypass_cache && args.layout.size[0] >= 256 && args.layout.numel >= 1 << 18)
+    return run(On<Isa::avx2>{}, args);
 #endif
   RowKernel kernel;
   int64_t bytes;

@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "core/exp.h"
-#include "cpu/simd/convert.h"
+#include "cpu/simd/memory.h"
 #include "kernel/broadcast.h"
 
 namespace mxops::cpu {
@@ -57,7 +57,7 @@ __attribute__((noinline)) inline Vec<double> power(Vec<double> a, Vec<double> b)
   double results[kLanes<double>];
 #pragma GCC unroll 8
   for (int i = 0; i < kLanes<double>; ++i) results[i] = b[i] == 2 ? a[i] * a[i] : std::pow(a[i], b[i]);
-  return bit_cast<Vec<double>>(std::to_array(results));
+  return load(results);
 }
 
 template <Binary Op, class V>

@@ -1,7 +1,7 @@
 #include "kernel/exp.h"
 
-#include "core/exp.h"
 #include "cpu/parallel.h"
+#include "cpu/simd/exp.h"
 #include "cpu/simd/memory.h"
 
 namespace mxops::cpu {
@@ -12,9 +12,8 @@ void run(Target, const Exp& args) {
     parallel_for(args.numel, kGrain, [&](int64_t begin, int64_t end) MXOPS_HOT {
       const auto* x = static_cast<const T*>(args.x);
       auto* y = static_cast<T*>(args.y);
-      for_each_vector<T>(begin, end, [&](int64_t i, auto extent) {
-        store(y + i, core::exp<AllLanes<Acc<T>>>(load(x + i, extent)), extent);
-      });
+      for_each_vector<T>(begin, end,
+                         [&](int64_t i, auto extent) { store(y + i, exp_any(load(x + i, extent)), extent); });
     });
   });
 }

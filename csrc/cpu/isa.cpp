@@ -27,6 +27,14 @@ std::vector<Isa> supported_isas() {
   return isas;
 }
 
+bool is_xeon() {
+#if defined(__x86_64__)
+  return __builtin_cpu_is("intel") && __builtin_cpu_supports("avx512f");
+#else
+  return false;
+#endif
+}
+
 void select_isa(const std::string& name) {
   std::string choices;
   for (const Isa isa : supported_isas()) {

@@ -18,6 +18,10 @@ void select_isa(const std::string& name);
 
 extern Isa active_isa;
 
+// One core of a Xeon gets little more from the shared cache than from memory. There, streaming stores pay
+// sooner, and so does fetching results ahead.
+bool is_xeon();
+
 template <class Args>
 void launch(const Args& args) {
 #if defined(__x86_64__)

@@ -1,11 +1,11 @@
 // grad_x = y (grad_y - sum(grad_y y)) / temperature, or (grad_y - exp(y) sum(grad_y)) / temperature.
-#include "core/exp.h"
+#include "cpu/simd/exp.h"
 #include "cpu/softmax_tiling.h"
 
 namespace mxops::cpu {
 namespace {
 
-constexpr int64_t kGrain = 16384;
+constexpr int64_t kGrain = 16384, kAhead = 4096;  // elements, and bytes
 
 template <class T, bool Log>
 class Backward {
@@ -24,7 +24,7 @@ class Backward {
 
     MXOPS_INLINE void write(int64_t at, V sum, auto extent) const {
       const V g = load(grad_y + at, extent), out = load(y + at, extent);
-      const V grad = Log ? g - core::exp_nonpositive<AllLanes<A>>(out) * sum : out * (g - sum);
+      const V grad = Log ? g - exp_nonpositive(out) * sum : out * (g - sum);
       store(grad_x + at, grad * scale, extent);
     }
   };
@@ -56,14 +56,19 @@ class Backward {
  private:
   MXOPS_INLINE A chunk_sum(RowChunk part) const {
     const Operands operands = operands_;
-    return sum_vectors<T>(part.live,
-                          [&](int64_t i, auto extent) { return operands.term(part.offset + i, extent); });
+    return sum_vectors<T>(part.live, [&](int64_t i, auto extent) {
+      if (part.live <= kAhead / int64_t(sizeof(T))) prefetch(operands.grad_x + part.offset + i, kAhead / 2);
+      return operands.term(part.offset + i, extent);
+    });
   }
 
   MXOPS_INLINE void write_chunk(RowChunk part, A sum) const {
     const Operands operands = operands_;
-    for_each_vector<T>(part.offset, part.offset + part.live,
-                       [&](int64_t at, auto extent) { operands.write(at, splat(sum), extent); });
+    for_each_vector<T>(part.offset, part.offset + part.live, [&](int64_t at, auto extent) {
+      // The pass that reads from the cache fetches for the one that does not.
+      prefetch(operands.grad_y + at, kAhead), prefetch(operands.y + at, kAhead);
+      operands.write(at, splat(sum), extent);
+    });
     fill(operands.grad_x + part.offset, part.live, part.size, 0);
   }
 

@@ -10,10 +10,13 @@ namespace {
 // error.
 constexpr int64_t kPiece = 4096;
 
-template <class T, class Index>
+template <bool Fetches = false, class T, class Index>
 MXOPS_INLINE Acc<T> gathered_dot(const Pattern<Index>& pattern, const T* values, const T* b, int64_t pitch,
                                  int64_t begin, int64_t end) {
-  const auto term = [&](int64_t e) { return load_one(values + e) * load_one(b + pattern.column(e) * pitch); };
+  const auto term = [&](int64_t e) {
+    if (Fetches) pattern.fetch_ahead(e, b, pitch * sizeof(T));
+    return load_one(values + e) * load_one(b + pattern.column(e) * pitch);
+  };
   Acc<T> even = 0, odd = 0;
   for (; begin + 2 <= end; begin += 2) {
     even += term(begin);
@@ -27,9 +30,12 @@ template <class T, class Index>
 MXOPS_HOT __attribute__((noinline)) void matrix_vector(const Pattern<Index>& shared, const T* values,
                                                        const T* b, int64_t first, int64_t last, Acc<T>* out) {
   const Pattern<Index> pattern = shared;
+  const int64_t fetch_until = pattern.fetches_until(sizeof(T));
   for (int64_t row = first; row < last; ++row) {
     const int64_t begin = pattern.crow[row], end = pattern.crow[row + 1];
-    if (end - begin <= kPiece) out[row] = gathered_dot(pattern, values, b, 1, begin, end);
+    if (end - begin > kPiece) continue;
+    out[row] = end <= fetch_until ? gathered_dot<true>(pattern, values, b, 1, begin, end)
+                                  : gathered_dot(pattern, values, b, 1, begin, end);
   }
 }
 
@@ -47,7 +53,7 @@ class RowProduct {
         pitch_(args.b.pitch),
         width_(args.width),
         out_(static_cast<A*>(args.out)),
-        far_(pattern.columns * pitch_ * int64_t(sizeof(T)) > (1 << 19)) {}
+        fetch_until_(pattern.fetches_until(pitch_ * sizeof(T))) {}
 
   void run() const {
     if (width_ == 0) return pattern_.check_columns(0, pattern_.entries);
@@ -102,12 +108,17 @@ class RowProduct {
       const Partial part{int(width_)};
       V sum{};
       for (int64_t e = begin; e < end; ++e) {
+        if (e < fetch_until_) fetch(e, 0), fetch(e, width_ - 1);
         sum = fma(splat(load_one(values_ + e)), load(b_ + pattern_.column(e) * pitch_, part), sum);
       }
       store(out, sum, part);
     } else {
       for (int64_t left = 0; left < width_; left += 8 * kWidth) strip_from<8>(begin, end, left, out);
     }
+  }
+
+  MXOPS_INLINE void fetch(int64_t entry, int64_t place) const {
+    pattern_.fetch_ahead(entry, b_, pitch_ * sizeof(T), place * sizeof(T));
   }
 
   MXOPS_INLINE A repeated_dot(int64_t begin, int64_t end) const {
@@ -127,14 +138,13 @@ class RowProduct {
     // A ragged last vector moves back to overlap its neighbour, which computes the same sums.
     const int64_t last = min(left + (Vectors - 1) * kWidth, width_ - kWidth);
     const auto place = [&](int v) { return v + 1 < Vectors ? left + v * kWidth : last; };
-    constexpr int64_t kAhead = 12;
-    const int64_t fetch_until = far_ ? pattern_.entries - kAhead : 0;
+    const bool straddles = (reinterpret_cast<uintptr_t>(b_) | pitch_ * sizeof(T)) % 64;
     V sums[Vectors] = {};
     for (int64_t e = begin; e < end; ++e) {
-      if (e < fetch_until) {
-        const uint64_t ahead = (uint64_t(pattern_.col[e + kAhead]) * pitch_ + left) * sizeof(T);
+      if (e < fetch_until_) {
 #pragma GCC unroll 8
-        for (uint64_t line = 0; line < Vectors * kWidth * sizeof(T); line += 64) prefetch(b_, ahead + line);
+        for (int j = 0; j < Vectors * kWidth; j += 64 / sizeof(T)) fetch(e, left + j);
+        if (straddles) fetch(e, last + kWidth - 1);
       }
       const T* row = b_ + pattern_.column(e) * pitch_;
       const V value = splat(load_one(values_ + e));
@@ -149,7 +159,7 @@ class RowProduct {
   const T *values_, *b_;
   int64_t pitch_, width_;
   A* out_;
-  bool far_;  // whether b outgrows the nearer caches
+  int64_t fetch_until_;
 };
 
 template <class T, class Index>

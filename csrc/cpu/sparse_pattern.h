@@ -13,6 +13,8 @@ inline namespace MXOPS_TARGET {
 // Work is counted in vectors: an entry or a row costs those of the dense row it touches, and a few more.
 inline constexpr int64_t kSparseGrain = 16384;
 
+inline constexpr int64_t kEntriesAhead = 32;
+
 template <class T>
 int64_t entry_cost(int64_t width) {
   return 2 + ceil_div(width, kLanes<T>);
@@ -46,6 +48,16 @@ struct Pattern {
     const int64_t index = col[entry];
     if (__builtin_expect(uint64_t(index) >= uint64_t(columns), 0)) throw MalformedCsr{};
     return index;
+  }
+
+  // Asks for the row that a later entry will pick from `dense`. The index is not trusted, and need not be.
+  MXOPS_INLINE void fetch_ahead(int64_t entry, const void* dense, int64_t row_bytes, int64_t byte = 0) const {
+    prefetch(dense, uint64_t(col[entry + kEntriesAhead]) * row_bytes + byte);
+  }
+
+  // The entries before this one may fetch ahead, which pays once the dense rows outgrow the nearer caches.
+  int64_t fetches_until(int64_t row_bytes) const {
+    return double(columns) * row_bytes > (1 << 19) ? entries - kEntriesAhead : 0;
   }
 
   void check_columns(int64_t begin, int64_t end) const {

@@ -12,7 +12,7 @@
 namespace mxops::cpu {
 namespace {
 
-// Up to this width, picking out a band's entries would take as long as adding them all.
+// Up to this width, picking out a band's entries pays only if adding them would miss the cache.
 constexpr int kNarrow = 7;
 constexpr int64_t kBatch = 1024;  // entries
 constexpr auto kAllPicks = [] {
@@ -39,11 +39,12 @@ class TransposedProduct {
     if (size == 0) return pattern_.check_columns(0, entries);
     const int64_t shares = (entries + pattern_.columns / 4) * entry_cost<T>(width_) / kSparseGrain;
     // A layer has to hold many entries for each row of its result to be worth clearing and summing. Narrow
-    // results have no bands to fall back on.
+    // results have few bands to fall back on.
     const int64_t affordable = entries / pattern_.columns / (width_ <= kNarrow ? 4 : 32);
     int64_t layers = 1;
     while (2 * layers <= min<int64_t>(64, min(shares, affordable))) layers *= 2;
-    const int64_t most_bands = width_ <= kNarrow ? 1 : 64;
+    const bool misses = is_xeon() && pattern_.fetches_until(width_ * sizeof(A)) > 0;
+    const int64_t most_bands = width_ > kNarrow ? 64 : misses ? 4 : 1;
     const int64_t bands =
         std::clamp<int64_t>(min(ceil_div(max_threads(), layers), shares / layers), 1, most_bands);
 
@@ -88,12 +89,12 @@ class TransposedProduct {
   MXOPS_HOT void fill_band(int64_t begin, int64_t end, int64_t low, int64_t high, A* out) const {
     std::memset(out + low * width_, 0, (high - low) * width_ * sizeof(A));
     const TransposedProduct self = *this;  // so that no store can seem to change the members
-    if (width_ <= kNarrow) return add_narrow_rows<kNarrow>(begin, end, out);
     const bool everything = high - low == pattern_.columns;
+    if (everything && width_ <= kNarrow) return add_narrow_rows<kNarrow>(begin, end, out);
     for (int64_t first = begin; first < end; first += kBatch) {
       const int64_t last = min(first + kBatch, end);
       self.pattern_.check_columns(first, last);
-      uint16_t picks[kBatch];
+      uint16_t picks[kBatch + 64];
       const int64_t count = everything ? last - first : self.pick(first, last, low, high, picks);
       const uint16_t* chosen = everything ? kAllPicks.data() : picks;
       self.add_rows(first, last, chosen, count, out);
@@ -113,10 +114,10 @@ class TransposedProduct {
       uint64_t outside = size < 64 ? ~uint64_t{0} << size : 0;
       for_each_vector<Index>(0, size, [&](int64_t i, auto extent) {
         const auto column = load(col + start + i, extent);
+        prefetch(col + start + i, kBatch * sizeof(Index));
         outside |= uint64_t(movemask((column < least) | (column > most))) << i;
       });
-      for (uint64_t inside = ~outside; inside; inside &= inside - 1)
-        picks[count++] = start + __builtin_ctzll(inside);
+      count += list_set_bits(~outside, start, picks + count);
     }
     return count;
   }
@@ -129,11 +130,13 @@ class TransposedProduct {
     }
     const Pattern<Index> pattern = pattern_;
     const T* values = values_;
+    const int64_t fetch_until = pattern.fetches_until(Width * sizeof(A));
     pattern.for_row_pieces(begin, end, [&](int64_t row, int64_t from, int64_t to) MXOPS_HOT {
       A factors[Width];
 #pragma GCC unroll 8
       for (int j = 0; j < Width; ++j) factors[j] = load_one(b_ + row * pitch_ + j);
       for (int64_t e = from; e < to; ++e) {
+        if (e < fetch_until) pattern.fetch_ahead(e, out, Width * sizeof(A));
         A* sums = out + pattern.column(e) * Width;
         const A value = load_one(values + e);
 #pragma GCC unroll 8
@@ -144,7 +147,6 @@ class TransposedProduct {
 
   MXOPS_INLINE void add_rows(int64_t first, int64_t last, const uint16_t* picks, int64_t count,
                              A* out) const {
-    constexpr int64_t kAhead = 12;
     constexpr int kLine = std::max<int>(64 / sizeof(A), kLanes<T>);
     int64_t b_offsets[kBatch + kLanes<int64_t>];
     pattern_.for_row_pieces(first, last, [&](int64_t row, int64_t from, int64_t to) {
@@ -152,12 +154,23 @@ class TransposedProduct {
         store(b_offsets + (e - first), splat(row * pitch_));
     });
     const Index* col = pattern_.col + first;
-    A* targets[kBatch + kAhead];
+    A* targets[kBatch + kEntriesAhead];
     for (int64_t p = 0; p < count; ++p) targets[p] = out + col[picks[p]] * width_;
-    std::fill_n(targets + count, kAhead, out);
+    std::fill_n(targets + count, kEntriesAhead, out);
+    for (int64_t p = 0; p < min(count, kEntriesAhead); ++p) prefetch(targets[p], 0);
+    if (width_ <= kNarrow) {  // rounded as in add_narrow_rows
+      for (int64_t p = 0; p < count; ++p) {
+        prefetch(targets[p + kEntriesAhead], 0);
+        const A value = load_one(values_ + first + picks[p]);
+        const T* from = b_ + b_offsets[picks[p]];
+        targets[p][0] += value * load_one(from);
+        for (int64_t j = 1; j < width_; ++j) targets[p][j] += value * load_one(from + j);
+      }
+      return;
+    }
     for (int64_t p = 0; p < count; ++p) {
       A* to = targets[p];
-      const A* ahead = targets[p + kAhead];
+      const A* ahead = targets[p + kEntriesAhead / 2];
       const T* from = b_ + b_offsets[picks[p]];
       const auto value = splat(load_one(values_ + first + picks[p]));
       const auto add = [&](int64_t i, auto extent) {

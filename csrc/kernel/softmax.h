@@ -27,6 +27,7 @@ A inverse_temperature(const SoftmaxProblem& problem) {
 struct Softmax : SoftmaxProblem {
   const void* x;
   void* y;
+  bool bypass_cache = false;
 };
 MXOPS_DECLARE_KERNEL(Softmax);
 

@@ -51,6 +51,7 @@ class KernelView {
     return (moved_ ? tensor.movedim(dim_, -1) : tensor).contiguous();
   }
   void* output() const { return result_.mutable_data_ptr(); }
+  bool bypasses_cache() const { return should_bypass_cache(result_); }
   Tensor result() const { return moved_ ? result_.movedim(-1, dim_).contiguous() : result_; }
 
  private:
@@ -63,7 +64,8 @@ template <bool Log>
 Tensor forward_kernel(const Tensor& x, int64_t dim, double temperature, const OptionalTensor& length) {
   const SerialAfterFork serial;
   const KernelView view(x, check(Forward<Log>::kName, x, dim, temperature, length), temperature, length, Log);
-  if (x.numel()) launch(x, Softmax{view.problem, view.input(x).const_data_ptr(), view.output()});
+  if (x.numel())
+    launch(x, Softmax{view.problem, view.input(x).const_data_ptr(), view.output(), view.bypasses_cache()});
   return view.result();
 }
 

@@ -40,3 +40,12 @@ def test_a_result_too_large_for_memory_is_an_error():
     column = torch.ones(1, 1).expand(2**25, 1)
     with pytest.raises(RuntimeError, match="allocate"):
         mxops.broadcast_add(column, column.t())
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("n", [3, 128, 777, 50_001])
+def test_results_that_may_be_written_past_the_cache(n):
+    x = torch.randn(2_200_000 // n // 8 * 8 + 8, n)
+    for _ in range(3):  # that takes pages which have been used before
+        torch.testing.assert_close(mxops.fast_softmax(x), x.softmax(1))
+        assert torch.equal(mxops.broadcast_sub(x, x[0]), x - x[0])

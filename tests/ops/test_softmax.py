@@ -92,6 +92,8 @@ def test_gradient(problem, log, data):
         ((1, 70_001), 1),
         ((5, 9000), 1),
         ((70, 4096), 1),
+        ((16, 9001), 1),
+        ((999, 75), 1),
         ((9001, 10), 1),
         ((20_003, 3), 1),
         ((3, 21, 999), 1),
@@ -118,6 +120,7 @@ def test_special_rows_on_every_path(n, dim, log):
     x = torch.randn(7, n)
     x[0], x[1, -1], x[2, 0], x[3, 1:], x[4] = -math.inf, math.nan, math.inf, -math.inf, torch.finfo().min
     x[5], x[5, 0] = -math.inf, math.nan
+    x = x.repeat(1 + 20_000 // x.numel() * 2, 1) if n < 9000 else x.repeat(4, 1)
     x = x if dim else x.t().contiguous()
     assert_near(function(log)(x, dim), reference(x, dim, 1.0, None, log), 4e-6 * log)
 

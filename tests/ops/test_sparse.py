@@ -186,3 +186,18 @@ def test_offsets_that_wrap_around_are_refused():
     crow = torch.tensor([0, 2**31 - 1, -2, 1], dtype=torch.int32)
     with pytest.raises(RuntimeError, match="never decrease"):
         mxops.csr_sum(crow, torch.zeros(1, dtype=torch.int32), torch.ones(1), 1, 1)
+
+
+@pytest.mark.parametrize("width", [1, 3, 9, 20])
+@pytest.mark.parametrize("transpose", [False, True])
+def test_dense_operands_that_outgrow_the_cache(width, transpose):
+    rows, columns, per_row = 700, 140_000, 33
+    col, values = torch.randint(columns, (rows * per_row,)), torch.randn(rows * per_row)
+    crow, row = torch.arange(rows + 1) * per_row, torch.arange(rows).repeat_interleave(per_row)
+    b = torch.randn(rows if transpose else columns, width)
+    got = at_each_thread_count(lambda: mxops.csr_dot(crow, col, values, columns, b, transpose))
+    source, target = (row, col) if transpose else (col, row)
+    torch.testing.assert_close(got, torch.zeros_like(got).index_add(0, target, values[:, None] * b[source]))
+    col[-50] = 2**62
+    with pytest.raises(RuntimeError, match="column indices"):
+        mxops.csr_dot(crow, col, values, columns, b, transpose)

@@ -96,8 +96,15 @@ MXOPS_INLINE void store(T* to, Vec<Acc<T>> v, Extent extent = {}) {
   if constexpr (std::is_same_v<Extent, Full>) {
     __builtin_memcpy(to, &stored, sizeof(stored));
   } else {
-    // Masked stores are slower than this on AMD.
+#if defined(MXOPS_AVX512)
+    const uint32_t mask = (1u << extent.count) - 1;
+    if constexpr (sizeof(T) == 2) _mm256_mask_storeu_epi16(to, mask, __m256i(stored));
+    if constexpr (sizeof(T) == 4) _mm512_mask_storeu_epi32(to, mask, __m512i(stored));
+    if constexpr (sizeof(T) == 8) _mm512_mask_storeu_epi64(to, mask, __m512i(stored));
+#else
+    // AVX2's masked stores are slower than this on AMD.
     copy_short<sizeof(stored) / 2, sizeof(T)>(to, &stored, extent.count * sizeof(T));
+#endif
   }
 }
 
@@ -178,8 +185,9 @@ template <class T>
 MXOPS_INLINE void load_transposed(const T* rows, int count, int64_t n, Vec<Acc<T>>* columns) {
   for_each_vector<T>(0, n, [&](int64_t j, auto extent) {
     Vec<Acc<T>> square[kLanes<T>];
+    const T* from = rows + j;
 #pragma GCC unroll 16
-    for (int r = 0; r < kLanes<T>; ++r) square[r] = load(rows + min(r, count - 1) * n + j, extent);
+    for (int r = 0; r < kLanes<T>; ++r, from += r < count ? n : 0) square[r] = load(from, extent);
     transpose(square);
 #pragma GCC unroll 16
     for (int r = 0; r < kLanes<T>; ++r) columns[j + r] = square[r];

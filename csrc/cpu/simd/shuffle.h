@@ -93,25 +93,57 @@ MXOPS_INLINE void transpose(V* rows) {
   }
 }
 
-using Bytes16 = Vec<uint8_t, 16>;
-
-#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_NEON) || defined(MXOPS_NEON32)
-inline constexpr bool kFastByteLookup = true;
+// Lists `first` plus the place of each set bit, and returns their number. `list` needs room for 64.
+MXOPS_INLINE int list_set_bits(uint64_t bits, int first, uint16_t* list) {
+  int count = 0;
+#if defined(MXOPS_AVX512)
+#pragma GCC unroll 4
+  for (int at = 0; at < 64; at += 16) {
+    const __mmask16 part = bits >> at;
+    const auto places = _mm512_maskz_compress_epi32(part, __m512i(iota<int32_t>() + (first + at)));
+    _mm256_storeu_si256(reinterpret_cast<__m256i*>(list + count), _mm512_cvtepi32_epi16(places));
+    count += __builtin_popcount(part);
+  }
 #else
-inline constexpr bool kFastByteLookup = false;
+  for (; bits; bits &= bits - 1) list[count++] = first + __builtin_ctzll(bits);
+#endif
+  return count;
+}
+
+// The widest vector whose parts can be picked by a run-time index in one step, for elements like `Word`.
+#if defined(MXOPS_AVX512)
+template <class Word>
+using LookupVector = std::conditional_t<sizeof(Word) == 2, Vec<uint16_t, 32>, Vec<uint32_t>>;
+#elif defined(MXOPS_AVX2)
+template <class Word>
+using LookupVector = std::conditional_t<sizeof(Word) == 2, Vec<uint8_t, 16>, Vec<uint32_t>>;
+#else
+template <class Word>
+using LookupVector = Vec<uint8_t, 16>;
 #endif
 
-// Byte i of the result is table[index[i]].
-MXOPS_INLINE Bytes16 look_up_bytes(Bytes16 table, Bytes16 index) {
-#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512)
-  return Bytes16(_mm_shuffle_epi8(__m128i(table), __m128i(index)));
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512) || defined(MXOPS_NEON) || defined(MXOPS_NEON32)
+inline constexpr bool kFastLookup = true;
+#else
+inline constexpr bool kFastLookup = false;
+#endif
+
+// Part i of the result is table[index[i]].
+template <class V>
+MXOPS_INLINE V look_up(V table, V index) {
+#if defined(MXOPS_AVX512)
+  if constexpr (sizeof(Lane<V>) == 2) return V(_mm512_permutexvar_epi16(__m512i(index), __m512i(table)));
+  if constexpr (sizeof(Lane<V>) == 4) return V(_mm512_permutexvar_epi32(__m512i(index), __m512i(table)));
+#elif defined(MXOPS_AVX2)
+  if constexpr (sizeof(V) == 16) return V(_mm_shuffle_epi8(__m128i(table), __m128i(index)));
+  if constexpr (sizeof(V) == 32) return V(_mm256_permutevar8x32_epi32(__m256i(table), __m256i(index)));
 #elif defined(MXOPS_NEON)
   return vqtbl1q_u8(table, index);
 #elif defined(MXOPS_NEON32)
   const uint8x8x2_t halves{{vget_low_u8(table), vget_high_u8(table)}};
   return vcombine_u8(vtbl2_u8(halves, vget_low_u8(index)), vtbl2_u8(halves, vget_high_u8(index)));
 #else
-  for (int i = 0; i < 16; ++i) index[i] = table[index[i]];
+  for (int i = 0; i < kLanesOf<V>; ++i) index[i] = table[index[i]];
   return index;
 #endif
 }

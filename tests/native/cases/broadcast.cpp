@@ -1,4 +1,3 @@
-
 #include "harness.h"
 
 namespace {
@@ -30,7 +29,7 @@ void forward(DType dtype, Binary op, const Layout<2>& layout, int64_t b_size,
   const Array a = Array::random(dtype, layout.numel, true, op == Binary::sub),
               b = Array::random(dtype, b_size, true);
   const Array out(dtype, layout.numel);
-  call(Broadcast{op, dtype, layout, a.data(), b.data(), out.data()});
+  call(Broadcast{op, dtype, layout, a.data(), b.data(), out.data(), /*bypass_cache=*/random_below(2) == 0});
   expect("broadcast", out, [&](int64_t i) {
     const double want = reference(op, a[i], b[b_offset(i)]);
     if (op >= Binary::power) return Want{want, 2 * epsilon(dtype) * std::abs(want)};

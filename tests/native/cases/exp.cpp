@@ -1,4 +1,3 @@
-
 #include "harness.h"
 
 void test_exp() {

@@ -1,4 +1,3 @@
-
 #include "harness.h"
 
 namespace {
@@ -15,7 +14,7 @@ void for_rows(const SoftmaxProblem& problem, const std::function<void(const std:
   }
 }
 
-void check(const SoftmaxProblem& problem, bool skewed) {
+void check(const SoftmaxProblem& problem, bool skewed, bool bypass_cache = false) {
   const DType dtype = problem.dtype;
   const int64_t numel = problem.shape.outer * problem.shape.n * problem.shape.inner;
   const double error = 32 * epsilon(dtype);
@@ -33,7 +32,7 @@ void check(const SoftmaxProblem& problem, bool skewed) {
       want[i] = {value, (error + places.size() * 1e-17) * (std::abs(value) + problem.log)};
     }
   });
-  call(Softmax{problem, x.data(), y.data()});
+  call(Softmax{problem, x.data(), y.data(), bypass_cache});
   expect("softmax", y, [&](int64_t i) { return want[i]; });
 
   const Array grad = Array::random(dtype, numel, false, skewed);
@@ -66,5 +65,12 @@ void test_softmax() {
       check({dtype, shape, !log, 2, shape.inner == 1 ? lengths.data() : nullptr}, true);
     }
     check({dtype, {5, 16'400, 1}, false, 1, nullptr}, false);  // beyond a CUDA block's registers in any dtype
+#ifndef TEST_CUDA
+    // Enough rows for each thread to make its three passes together.
+    for (const AxisSplit shape : {AxisSplit{210, 64, 1}, {40, 299, 1}, {12, 4101, 1}}) {
+      for (const bool bypass_cache : {false, true})
+        check({dtype, shape, ++turn % 3 == 0, 1, nullptr}, false, bypass_cache);
+    }
+#endif
   }
 }

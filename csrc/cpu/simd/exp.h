@@ -1,0 +1,81 @@
+// The exponential of a vector. AVX-512 keeps a table of floats in two registers, which shortens the
+// polynomial from five steps to two. Everything else takes core/exp.h.
+#pragma once
+
+#include <array>
+
+#include "core/exp.h"
+#include "cpu/simd/interleaved.h"
+
+namespace mxops::cpu {
+inline namespace MXOPS_TARGET {
+
+#ifdef MXOPS_AVX512
+// 2^(i / 32)
+alignas(64) inline constexpr auto kPowersOfTwo = [] {
+  std::array<float, 32> powers{};
+  double power = 1;
+  for (float& each : powers) each = power, power *= 1.0218971486541166782;
+  return powers;
+}();
+
+// For |x| up to a few hundred. Lanes outside `wanted` give 0.
+MXOPS_INLINE Vec<float> exp_by_table(Vec<float> x, __mmask16 wanted) {
+  using Format = core::FloatFormat<float>;
+  // A sum of this size has five fraction bits left, so n is a multiple of 1/32, and they index the table.
+  const auto shifter = splat(0x1.8p18f), shifted = fma(x, splat<float>(core::kLog2E), shifter);
+  const auto n = shifted - shifter;
+  const auto r = fma(n, splat(-Format::kLn2Low), fma(n, splat(-Format::kLn2High), x));
+  const Vec<float> power = _mm512_permutex2var_ps(_mm512_load_ps(&kPowersOfTwo[0]), __m512i(shifted),
+                                                  _mm512_load_ps(&kPowersOfTwo[16]));
+  // Within 5.3e-8 of exp(r) for |r| <= ln(2) / 64.
+  const auto series = fma(fma(splat(0.500003f), r, splat(1.00001466f)), r, splat(1.0f));
+  return _mm512_maskz_scalef_ps(wanted, series * power, n);
+}
+#endif
+
+template <class V>
+MXOPS_INLINE V exp_any(V x) {
+#ifdef MXOPS_AVX512
+  if constexpr (sizeof(Lane<V>) == 4) {
+    const V reach = splat(core::FloatFormat<float>::kExpReach);
+    return exp_by_table(min(reach, max(-reach, x)), 0xFFFF);
+  }
+#endif
+  return core::exp<AllLanes<Lane<V>>>(x);
+}
+
+// For x <= 0 or NaN. Results below the smallest normal number may be 0.
+template <class V>
+MXOPS_INLINE V exp_nonpositive(V x) {
+#ifdef MXOPS_AVX512
+  if constexpr (sizeof(Lane<V>) == 4)
+    return exp_by_table(x, _mm512_cmp_ps_mask(x, splat(-87.34f), _CMP_NLT_UQ));
+#endif
+  return core::exp_nonpositive<AllLanes<Lane<V>>>(x);
+}
+
+// The same in two steps, which a loop may overlap: the second is `finish()` of what this returns.
+template <class V>
+MXOPS_INLINE auto start_exp(Interleaved<V> x) {
+#ifdef MXOPS_AVX512
+  if constexpr (sizeof(Lane<V>) == 4) {
+    struct Pending {
+      Interleaved<V> x;
+      MXOPS_INLINE auto finish() const {
+        return x.of([&](int i) { return exp_nonpositive(x.part[i]); });
+      }
+    };
+    return Pending{x};
+  } else
+#endif
+    return core::PendingExp<InterleavedLanes<Lane<V>>>(x);
+}
+
+template <class V>
+MXOPS_INLINE Interleaved<V> exp_nonpositive(Interleaved<V> x) {
+  return start_exp(x).finish();
+}
+
+}  // namespace MXOPS_TARGET
+}  // namespace mxops::cpu
