@@ -47,7 +47,8 @@ def test_no_hang_after_a_bare_fork_with_torchs_workers_running(before):
 
 def test_workers_that_mxops_started_do_not_hang_torch_in_the_child():
     assert "sum 262144" in in_forked_child(
-        "work(x, a)", "print('sum', int(torch.ones_like(x).sum()), flush=True)"
+        "work(x, a)",
+        "print('sum', int((torch.ones(512, 512).log().exp() @ torch.eye(512)).sum()), flush=True)",
     )
 
 

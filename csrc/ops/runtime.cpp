@@ -9,6 +9,10 @@
 
 #include "cpu/parallel.h"
 
+// MKL, which has torch's matrix products and logarithms, keeps a thread count of its own. Not every torch has
+// it.
+extern "C" [[gnu::weak]] int MKL_Set_Num_Threads_Local(int threads);
+
 namespace mxops {
 namespace {
 
@@ -25,13 +29,19 @@ bool was_forked() {
   return flags & kForkedWithoutExec;
 }
 
+int exchange_mkl_threads(int threads) {
+  return MKL_Set_Num_Threads_Local ? MKL_Set_Num_Threads_Local(threads) : 0;
+}
+
 bool in_forked_child = was_forked();
 thread_local bool started_workers = false;
 
 [[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
   in_forked_child = true;
   // Once we have started this thread's workers, torch's own operators would hang in the child too.
-  if (started_workers) omp_set_num_threads(1);
+  if (!started_workers) return;
+  omp_set_num_threads(1);
+  exchange_mkl_threads(1);
 });
 
 }  // namespace
@@ -50,11 +60,14 @@ void cpu::run_parallel(int64_t count, int64_t grain, void (*body)(const void*, i
 SerialAfterFork::SerialAfterFork() {
   if (!in_forked_child) return;
   threads_before_ = at::get_num_threads();
+  mkl_threads_before_ = exchange_mkl_threads(1);
   omp_set_num_threads(1);
 }
 
 SerialAfterFork::~SerialAfterFork() {
-  if (threads_before_) omp_set_num_threads(threads_before_);
+  if (!threads_before_) return;
+  omp_set_num_threads(threads_before_);
+  exchange_mkl_threads(mkl_threads_before_);
 }
 
 }  // namespace mxops

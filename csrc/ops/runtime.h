@@ -16,7 +16,7 @@ class SerialAfterFork {
   ~SerialAfterFork();
 
  private:
-  int threads_before_ = 0;
+  int threads_before_ = 0, mkl_threads_before_ = 0;
 };
 
 }  // namespace mxops
