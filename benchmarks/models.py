@@ -160,8 +160,7 @@ if __name__ == "__main__":
     if unknown := set(arguments.models) - set(WORKLOADS):
         parser.error(f"expected models among {', '.join(WORKLOADS)}, got {', '.join(unknown)}")
     warnings.filterwarnings("ignore", "Sparse")
-    print(
-        "| Model | torch, ms | mxops, ms | Speed-up | Largest difference | Replaced |\n|---|--:|--:|--:|--:|---|"
-    )
+    print("| Model | torch, ms | mxops, ms | Speed-up | Largest difference | Replaced |")
+    print("|---|--:|--:|--:|--:|---|")
     for chosen in arguments.models or WORKLOADS:
         measure(chosen, arguments.seconds, arguments.compile)

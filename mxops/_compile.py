@@ -35,7 +35,7 @@ def _softmax_backward(log: bool) -> _Decomposition:
 
 
 class _Dropout:
-    """Backward draws the mask again from its seed, so the mask itself is dead code unless the model uses it."""
+    """Backward draws the mask again from its seed, so the mask is dead code unless the model uses it."""
 
     def __init__(self) -> None:
         self._draws: dict[StorageWeakRef, tuple[Tensor, float]] = {}
@@ -71,7 +71,7 @@ def backend(
     options: dict[str, Any] | None = None,
 ) -> Any:
     dropout, table = _Dropout(), dict(select_decomp_table())
-    for op, ours in {
+    substitutes: dict[Any, _Decomposition] = {
         _aten._softmax.default: _softmax(ops.fast_softmax),
         _aten._log_softmax.default: _softmax(ops.fast_log_softmax),
         _aten._softmax_backward_data.default: _softmax_backward(log=False),
@@ -79,7 +79,8 @@ def backend(
         _aten.native_dropout.default: dropout.forward,
         _aten.native_dropout_backward.default: dropout.backward,
         _aten.topk.default: ops.topk,
-    }.items():
+    }
+    for op, ours in substitutes.items():
         table[op] = _before(ours, table.get(op))
     settings = list_mode_options(mode or "default") | (options or {})
     # That cache ignores decompositions, and would mix our graphs up with plain Inductor's.

@@ -31,7 +31,7 @@ def _lost_touch(error: Exception) -> RuntimeError:
 
 
 class Status:
-    """What the kernels report, as in csrc/kernel/exchange.h. Reading it makes the host wait for the device."""
+    """What the kernels report, as in csrc/kernel/exchange.h. Reading it waits for the device."""
 
     def __init__(self, device: torch.device) -> None:
         self.counts = torch.zeros(2, dtype=torch.int64, device=device)

@@ -38,9 +38,7 @@ class Scheduler:
         # About the current step.
         self._seen: set[int] = set()
         self._divisor, self._loss_scale = 1, 1.0
-
-        # static_graph's first step does not mark its last bucket, so overlap waits until a step has done
-        # that.
+        # static_graph's first step does not mark its last bucket, so overlap waits until a step does.
         self._last_bucket_is_marked = False
         self._values_offered = self._steps_watched = 0
         self._has_warned = False
@@ -178,7 +176,6 @@ class Scheduler:
         if sent < _QUIET_SHARE * self._values_offered:
             self._has_warned = True
             share = sent / self._values_offered
-
             warnings.warn(
                 f"mxops.ddp: with threshold={self.threshold}, only {share:.3%} of the gradient values are "
                 "being sent, so the model will learn slowly or not at all. Lower the threshold, or leave it "

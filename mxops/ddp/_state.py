@@ -36,8 +36,7 @@ class CompressionState:
     Args:
         process_group: the ranks to average over. The default is the model's own group.
         threshold: None for the adaptive code, which needs no tuning. A number selects MXNet's code, which
-        sends
-            only -threshold, 0 or +threshold.
+            sends only -threshold, 0 or +threshold.
         warmup_steps: how many of the first steps are exchanged exactly.
         grad_scaler: the scaler of this model's loss. It is needed only in a program that has several.
     """

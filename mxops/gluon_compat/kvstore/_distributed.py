@@ -14,7 +14,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from mxops.ddp._exchange import Round, ThresholdExchange, all_gather
+from mxops.ddp._exchange import Round, Status, ThresholdExchange, all_gather
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
@@ -149,7 +149,8 @@ class DistributedStore(KVStore):
             held = buffer.new_zeros(size) if held is None else held
             self._residuals[key, 0] = held.to(buffer.device, torch.float32)
         # MXNet sums where DDP averages.
-        round = Round(buffer, [self._residuals[key, 0] for key in keys], loss_scale=1.0, divisor=1)
+        residuals = [self._residuals[key, 0] for key in keys]
+        round = Round(buffer, residuals, loss_scale=1.0, divisor=1, status=Status(buffer.device))
         exchange = self._exchanges[layout]
         arrival = exchange.start(round)
         exchange.finish(round)
