@@ -1,4 +1,4 @@
-"""MXNet's dtypes: as numpy types for programs, as numbers in files, and as torch's inside."""
+"""MXNet's dtypes and storage types: as programs name them, as files number them, and as torch has them."""
 
 from typing import Any
 
@@ -22,6 +22,9 @@ TYPE_FLAGS = {
     torch.bool: 7,
     torch.bfloat16: 12,
 }
+# A storage type's number is its position here, which is also how many index arrays it has.
+STORAGE_TYPES = ("default", "row_sparse", "csr")
+STORAGE_FLAGS = {"undefined": -1} | {stype: flag for flag, stype in enumerate(STORAGE_TYPES)}
 
 
 def dtype_name(dtype: torch.dtype) -> str:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import autograd, ndarray
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._dtypes import NUMPY_TYPES, STORAGE_TYPES, torch_dtype
 from mxops.gluon_compat._graph.dtypes import infer_dtypes
 from mxops.gluon_compat._graph.nodes import arguments_and_states, entry_name, variables
 from mxops.gluon_compat._graph.shapes import infer_shapes
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 __all__ = ["Executor"]
 
-_STORAGE_TYPES = {"1": "row_sparse", "2": "csr"}
+_STYPE_BY_FLAG = {str(flag): stype for flag, stype in enumerate(STORAGE_TYPES)}
 
 # The results of a forward pass. They are tensors if the leaves of torch's graph follow, and otherwise arrays.
 _Pass = tuple[Sequence[Any], list[Tensor] | None]
@@ -332,7 +332,7 @@ def _allocate(
         if old is not None and old.shape == known[node, 0]:
             return old
         stype = (
-            stype or stypes.get(node.name) or _STORAGE_TYPES.get(node.text.get("__storage_type__"), "default")
+            stype or stypes.get(node.name) or _STYPE_BY_FLAG.get(node.text.get("__storage_type__"), "default")
         )
         return ndarray.zeros(
             known[node, 0], ctx, NUMPY_TYPES[dtypes.get((node, 0), torch.float32)], stype=stype

@@ -118,7 +118,7 @@ def plot_network(
 ) -> Any:
     """A `graphviz.Digraph`. With `shape` or `dtype` for the inputs, the edges show them."""
     try:
-        from graphviz import Digraph  # type: ignore[import-not-found]
+        from graphviz import Digraph  # type: ignore[import-untyped]
     except ImportError as error:
         raise ImportError("plot_network needs graphviz: pip install graphviz") from error
     shapes, dtypes = _inferred(symbol, "shape", shape), _inferred(symbol, "type", dtype)

@@ -211,7 +211,6 @@ def test_the_summary_counts_a_dense_layer_on_images(capsys):
 
 
 def test_the_drawing_has_layers_and_shapes():
-    pytest.importorskip("graphviz")
     source = mx.visualization.plot_network(network(mx, "conv"), shape={"data": (1, 4)}).source
     assert '"Convolution\n2x2/1, 2"' in source and 'bn -> c [label="2x3x3"' in source
     assert "weight" not in source

@@ -10,21 +10,6 @@ from mxops.gluon_compat.base import MXNetError
 
 _BY_FLAG = {str(flag): dtype for dtype, flag in TYPE_FLAGS.items()}
 
-_FIXED_RESULTS = {
-    "_contrib_allclose": torch.uint8,
-    "_contrib_dequantize": torch.float32,
-    "_contrib_getnnz": torch.int64,
-    "_contrib_index_array": torch.int64,
-    "_sample_unique_zipfian": torch.int64,
-    "mp_lamb_update_phase1": torch.float32,
-    "multi_sum_sq": torch.float32,
-    "_image_to_tensor": torch.float32,
-    "all_finite": torch.float32,
-    "multi_all_finite": torch.float32,
-    "shape_array": torch.int64,
-    "size_array": torch.int64,
-}
-_MIXED_PRECISION = (torch.float16, torch.bfloat16, torch.float32)
 _STRICT = (
     "elemwise_",
     "broadcast_",
@@ -37,20 +22,14 @@ _STRICT = (
 )
 # Inputs that hold positions or lengths, in a dtype of their own.
 _FREE_INPUTS = {"condition", "index", "indices", "length", "sequence_length", "shape_like", "data_lengths"}
-_FREE_INPUTS_OF = {
-    "Embedding": "data",
-    "_contrib_SparseEmbedding": "data",
-    "broadcast_like": "rhs",
-    "reshape_like": "rhs",
-}
 
 
 def _tied_inputs(node: Node) -> list[tuple[str, Entry]]:
     assert node.op
     if node.op.variadic and not node.op.variadic_names:
         return [("", entry) for entry in node.inputs]
-    free = _FREE_INPUTS_OF.get(node.op.name)
-    return [(name, entry) for name, entry in node.named_inputs() if name not in _FREE_INPUTS and name != free]
+    free = _FREE_INPUTS.union(node.op.free_inputs)
+    return [(name, entry) for name, entry in node.named_inputs() if name not in free]
 
 
 def _chosen_dtype(node: Node) -> torch.dtype | None:
@@ -61,23 +40,15 @@ def _chosen_dtype(node: Node) -> torch.dtype | None:
 def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype | None]:
     assert node.op
     name, count = node.op.name, len(node.output_names)
-    chosen = _chosen_dtype(node)
+    chosen, rule = _chosen_dtype(node), node.op.result_dtypes
+    if rule is not None:
+        return list(rule(node.op.defaults | node.attributes, common)) if callable(rule) else [rule] * count
     if name.startswith("_contrib_quantize") and common:
         limits = [torch.zeros(1), torch.ones(1)][: len(node.inputs) - 1]
         return [
             result.dtype
             for result in node.op.function(torch.ones(1, dtype=common), *limits, **node.attributes)
         ]
-    if name == "_histogram":
-        return [torch.int64, common]
-    if name == "_sample_multinomial":
-        return [chosen, common][:count]
-    if name == "_np_cumsum" and common == torch.bool:
-        return [chosen or torch.int64]
-    if name == "amp_cast" and common not in (None, *_MIXED_PRECISION):
-        return [common]
-    if name == "topk":
-        return {"both": [common, chosen], "indices": [chosen]}.get(str(node.setting("ret_typ")), [common])
     if (
         name.endswith("_scalar")
         and len(node.op.inputs) == 1
@@ -86,11 +57,9 @@ def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype |
         and "slice" not in name
     ):
         return [node.op.function(torch.ones(0, dtype=common), **node.attributes).dtype]  # these may widen
-    if name.endswith("Embedding"):
-        return [common or chosen]
     if name.startswith(("_sample_", "_random_")) and "dtype" in node.op.parsers:
         chosen = chosen or (torch.int32 if name == "_random_randint" else torch.float32)
-    return [_FIXED_RESULTS.get(name) or chosen or (common if node.inputs else torch.float32)] * count
+    return [chosen or (common if node.inputs else torch.float32)] * count
 
 
 def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
@@ -101,7 +70,7 @@ def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
     special = op.dtypes(attributes, torch.float16) if op.dtypes else {}
     plain = [entry for name, entry in tied if name not in special]
     common = next((known[entry] for entry in plain if entry in known), None)
-    converts = _chosen_dtype(node) is not None or op.name in _FIXED_RESULTS
+    converts = _chosen_dtype(node) is not None or isinstance(op.result_dtypes, torch.dtype)
     if common is None and not converts:
         common = known.get((node, 0))
     if op.name.endswith("Embedding"):

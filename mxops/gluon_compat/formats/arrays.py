@@ -18,7 +18,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._dtypes import TYPE_FLAGS
+from mxops.gluon_compat._dtypes import STORAGE_TYPES, TYPE_FLAGS
 from mxops.gluon_compat.base import MXNetError
 
 __all__ = ["Record", "read_file", "read_record", "write_file", "write_record"]
@@ -28,7 +28,6 @@ Shape = tuple[int, ...]
 _FILE_MARK = 0x112
 # Records from before these have no version: they start with the rank, and have u32 sizes.
 _DENSE_ONLY, _CLASSIC, _NUMPY_SHAPES = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-_STYPES = ("default", "row_sparse", "csr")  # the position is also the number of index arrays
 _DTYPES = {flag: dtype for dtype, flag in TYPE_FLAGS.items()}
 _MAX_RANK = 64
 
@@ -118,7 +117,7 @@ class _Reader:
         """Of the next record, whose values it skips."""
         (version,) = self.numbers("I", "an array")
         (storage,) = self.numbers("i", "a storage type") if version in (_CLASSIC, _NUMPY_SHAPES) else (0,)
-        if not 0 <= storage < len(_STYPES):
+        if not 0 <= storage < len(STORAGE_TYPES):
             raise MXNetError(f"it is damaged: an array has the unknown storage type {storage}")
         stored = self.shape() if storage else None
         shape = self.shape(None if _DENSE_ONLY <= version <= _NUMPY_SHAPES else version)
@@ -130,7 +129,7 @@ class _Reader:
         size, offset = sum(dtype.itemsize * math.prod(sizes) for dtype, sizes in parts), self.file.tell()
         self.expect(size, f"an array of shape {shape}")
         self.file.seek(size, os.SEEK_CUR)
-        record = Record(_STYPES[storage], shape, (), (device_type, device_id), version == _NUMPY_SHAPES)
+        record = Record(STORAGE_TYPES[storage], shape, (), (device_type, device_id), version == _NUMPY_SHAPES)
         return _Header(record, parts, offset)
 
     def names(self, array_count: int) -> list[str]:

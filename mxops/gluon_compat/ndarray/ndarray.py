@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, TYPE_FLAGS
+from mxops.gluon_compat._dtypes import NUMPY_TYPES, STORAGE_FLAGS, TYPE_FLAGS
 from mxops.gluon_compat.ndarray import _creation, _functions
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray._creation import *  # noqa: F403
@@ -13,7 +13,7 @@ from mxops.gluon_compat.ndarray._functions import *  # noqa: F403
 _DTYPE_MX_TO_NP: dict[int, Any] = {-1: None} | {flag: NUMPY_TYPES[t] for t, flag in TYPE_FLAGS.items()}
 _DTYPE_NP_TO_MX = {dtype: flag for flag, dtype in _DTYPE_MX_TO_NP.items()}
 _GRAD_REQ_MAP = {"null": 0, "write": 1, "add": 3}
-_STORAGE_TYPE_STR_TO_ID = {"undefined": -1, "default": 0, "row_sparse": 1, "csr": 2}
+_STORAGE_TYPE_STR_TO_ID = dict(STORAGE_FLAGS)
 _STORAGE_TYPE_ID_TO_STR = {number: stype for stype, number in _STORAGE_TYPE_STR_TO_ID.items()}
 
 __all__ = ["_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX", "_GRAD_REQ_MAP", "NDArray"]

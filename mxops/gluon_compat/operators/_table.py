@@ -44,6 +44,11 @@ class Operator:
     shapes_from_all: Callable[[Attributes, Sequence[Shape]], Mapping[str, Shape]] | None = None
     # Their dtypes, where these are not the first input's.
     dtypes: Callable[[Attributes, torch.dtype], Mapping[str, torch.dtype]] | None = None
+    # Inputs whose dtype is their own affair.
+    free_inputs: Sequence[str] = ()
+    # The results' dtype, where neither the inputs' nor a `dtype` attribute gives it. A rule receives the
+    # inputs' dtype, or None while that is unknown.
+    result_dtypes: torch.dtype | Callable[[Attributes, Any], Sequence[torch.dtype | None]] | None = None
     # A variant for graphs, where results need not be contiguous.
     in_graphs: Callable[..., Any] | None = None
     # Shapes and dtypes of the results as meta tensors, if `function` cannot run on those.

@@ -46,7 +46,7 @@ def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     return data[index != 0]
 
 
-@operator("_contrib_index_array")
+@operator("_contrib_index_array", result_dtypes=torch.int64)
 def index_array(data: Tensor, *, axes: Shape | None = None) -> Tensor:
     """The coordinates of each element, on a new last axis."""
     grids = torch.meshgrid([torch.arange(size, device=data.device) for size in data.shape], indexing="ij")
@@ -62,7 +62,7 @@ def index_copy(old_tensor: Tensor, index_vector: Tensor, new_tensor: Tensor) -> 
     return old_tensor.index_copy(0, index_vector.long(), new_tensor)
 
 
-@operator("_contrib_allclose")
+@operator("_contrib_allclose", result_dtypes=torch.uint8)
 def allclose(
     a: Tensor, b: Tensor, *, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = True
 ) -> Tensor:

@@ -50,6 +50,8 @@ def fully_connected(
 _TABLE_RULES = {
     "shapes": lambda attributes, data: {"weight": (attributes["input_dim"], attributes["output_dim"])},
     "dtypes": lambda attributes, data: {"weight": attributes["dtype"]},
+    "free_inputs": ["data"],
+    "result_dtypes": lambda attributes, weight: [weight or attributes["dtype"]],
 }
 
 

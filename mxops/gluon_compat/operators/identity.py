@@ -59,7 +59,12 @@ def cast(data: Tensor, *, dtype: torch.dtype) -> Tensor:
     return data.to(dtype)
 
 
-@operator("amp_cast")
+@operator(
+    "amp_cast",
+    result_dtypes=lambda attributes, data: [
+        attributes["dtype"] if data in (None, *_MIXED_PRECISION) else data
+    ],
+)
 def amp_cast(data: Tensor, *, dtype: torch.dtype) -> Tensor:
     """Casts float16, bfloat16 and float32, and leaves other dtypes alone."""
     return data.to(dtype) if data.dtype in _MIXED_PRECISION else data

@@ -30,7 +30,7 @@ def _as_float(data: Tensor) -> Tensor:
     return data if data.dtype is torch.float64 else data.float()
 
 
-@operator("_image_to_tensor")
+@operator("_image_to_tensor", result_dtypes=torch.float32)
 def to_tensor(data: Tensor) -> Tensor:
     """To float32 between 0 and 1, with the channels in front of height and width."""
     has_rank("an image or a batch", data, 3, 4)

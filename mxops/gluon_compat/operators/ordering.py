@@ -10,7 +10,7 @@ import mxops
 from mxops.gluon_compat._dtypes import dtype_name
 from mxops.gluon_compat.operators._attributes import Floats
 from mxops.gluon_compat.operators._checks import has_rank, same_dtype, wrap_axis
-from mxops.gluon_compat.operators._table import operator
+from mxops.gluon_compat.operators._table import Attributes, operator
 
 # The largest whole number up to which each dtype holds them all.
 _LAST_INDEX = {
@@ -50,7 +50,16 @@ def argsort(
     return _as_indices(rows.argsort(dim=dim, descending=not is_ascend, stable=True), rows.shape[dim], dtype)
 
 
-@operator("topk", outputs=lambda attributes: 2 if attributes["ret_typ"] == "both" else ["output"])
+def _topk_dtypes(attributes: Attributes, data: torch.dtype | None) -> list[torch.dtype | None]:
+    indices = attributes["dtype"]
+    return {"both": [data, indices], "indices": [indices]}.get(attributes["ret_typ"], [data])
+
+
+@operator(
+    "topk",
+    outputs=lambda attributes: 2 if attributes["ret_typ"] == "both" else ["output"],
+    result_dtypes=_topk_dtypes,
+)
 def topk(
     data: Tensor,
     *,
@@ -87,7 +96,10 @@ def _even_edges(count: int, bounds: Floats | None, device: torch.device) -> Tens
 
 
 @operator(
-    "_histogram", optional={"bins": lambda attributes: attributes["bin_cnt"] is None}, outputs=lambda _: 2
+    "_histogram",
+    optional={"bins": lambda attributes: attributes["bin_cnt"] is None},
+    outputs=lambda _: 2,
+    result_dtypes=lambda _, data: [torch.int64, data],
 )
 def histogram(
     data: Tensor, bins: Tensor | None = None, *, bin_cnt: int | None = None, range: Floats | None = None

@@ -286,6 +286,7 @@ def sample_generalized_negative_binomial(
     "_sample_multinomial",
     "sample_multinomial",
     outputs=lambda attributes: 2 if attributes["get_prob"] else ["output"],
+    result_dtypes=lambda attributes, data: [attributes["dtype"], data][: 1 + attributes["get_prob"]],
 )
 def sample_multinomial(
     data: Tensor, *, shape: Shape = (), get_prob: bool = False, dtype: torch.dtype = torch.int32
@@ -333,7 +334,9 @@ def _zipfian_results(*, range_max: int, shape: Shape | None = None) -> tuple[Ten
     return samples, samples.new_empty(shape[0])
 
 
-@operator("_sample_unique_zipfian", outputs=["output0", "output1"], meta=_zipfian_results)
+@operator(
+    "_sample_unique_zipfian", outputs=["output0", "output1"], meta=_zipfian_results, result_dtypes=torch.int64
+)
 def sample_unique_zipfian(*, range_max: int, shape: Shape | None = None) -> tuple[Tensor, Tensor]:
     """Rows of distinct log-uniform classes below `range_max`, and the number of tries for each row."""
     rows, count = _zipfian_results(range_max=range_max, shape=shape)[0].shape

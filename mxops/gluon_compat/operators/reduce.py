@@ -171,7 +171,11 @@ def argmax_channel(data: Tensor) -> Tensor:
     return argmax(data, axis=1)
 
 
-@operator("_np_cumsum", "cumsum")
+@operator(
+    "_np_cumsum",
+    "cumsum",
+    result_dtypes=lambda attributes, a: [attributes["dtype"] or (torch.int64 if a is torch.bool else a)],
+)
 def cumsum(a: Tensor, *, axis: int | None = None, dtype: torch.dtype | None = None) -> Tensor:
     """Without an axis, of the flattened array."""
     dtype = dtype or (torch.int64 if a.dtype is torch.bool else a.dtype)
@@ -186,7 +190,7 @@ def _all_finite(arrays: Sequence[Tensor], init_output: bool) -> Tensor:
     return torch.stack([array.isfinite().all() for array in arrays]).all(0, keepdim=True).float()
 
 
-@operator("all_finite")
+@operator("all_finite", result_dtypes=torch.float32)
 def all_finite(data: Tensor, *, init_output: bool = True) -> Tensor:
     """1 if no element is infinite or NaN, and otherwise 0."""
     return _all_finite([data], init_output)
@@ -195,6 +199,7 @@ def all_finite(data: Tensor, *, init_output: bool = True) -> Tensor:
 @operator(
     "multi_all_finite",
     variadic_names=lambda attributes: [f"array_{index}" for index in range(attributes["num_arrays"])],
+    result_dtypes=torch.float32,
 )
 def multi_all_finite(*data: Tensor, num_arrays: int = 1, init_output: bool = True) -> Tensor:
     """1 if no element of any input is infinite or NaN, and otherwise 0."""

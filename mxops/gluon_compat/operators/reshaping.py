@@ -89,7 +89,7 @@ def _axis_range(begin: int | None, end: int | None, rank: int) -> tuple[int, int
     return first, last
 
 
-@operator("reshape_like")
+@operator("reshape_like", free_inputs=["rhs"])
 def reshape_like(
     lhs: Tensor,
     rhs: Tensor,
@@ -200,7 +200,7 @@ def broadcast_axis(data: Tensor, *, axis: Shape = (), size: Shape = ()) -> Tenso
     return data.expand(sizes)
 
 
-@operator("broadcast_like")
+@operator("broadcast_like", free_inputs=["rhs"])
 def broadcast_like(
     lhs: Tensor, rhs: Tensor, *, lhs_axes: Shape | None = None, rhs_axes: Shape | None = None
 ) -> Tensor:
@@ -215,11 +215,11 @@ def broadcast_like(
     return lhs.expand(sizes)
 
 
-@operator("shape_array")
+@operator("shape_array", result_dtypes=torch.int64)
 def shape_array(data: Tensor) -> Tensor:
     return torch.tensor(data.shape, dtype=torch.int64, device=data.device)
 
 
-@operator("size_array")
+@operator("size_array", result_dtypes=torch.int64)
 def size_array(data: Tensor) -> Tensor:
     return torch.full((1,), math.prod(data.shape), dtype=torch.int64, device=data.device)

@@ -42,7 +42,7 @@ def scatter_minus_scalar(data: Tensor, *, scalar: int | float = 1, is_int: bool 
     return OPERATORS["_minus_scalar"].function(data, scalar=scalar, is_int=is_int)
 
 
-@operator("_contrib_getnnz")
+@operator("_contrib_getnnz", result_dtypes=torch.int64)
 def getnnz(data: Tensor, *, axis: int | None = None) -> Tensor:
     """The number of entries that a csr array stores, in all or along an axis."""
     has_rank("data", data, 2)

@@ -182,6 +182,7 @@ def lamb_update_phase1(
     "mp_lamb_update_phase1",
     auxiliary=("mean", "var"),
     dtypes=lambda *_: dict.fromkeys(["mean", "var", "weight32"], torch.float32),
+    result_dtypes=torch.float32,
 )
 def mp_lamb_update_phase1(
     weight: Tensor,

@@ -353,7 +353,7 @@ def _array_names(attributes: Attributes) -> list[str]:
     return [f"array_{index}" for index in range(attributes["num_arrays"])]
 
 
-@operator("multi_sum_sq", variadic_names=_array_names)
+@operator("multi_sum_sq", variadic_names=_array_names, result_dtypes=torch.float32)
 def multi_sum_sq(*data: Tensor, num_arrays: int) -> Tensor:
     """The sum of the squares of each array, in float32."""
     _check_count(data, num_arrays)

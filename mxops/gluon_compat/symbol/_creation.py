@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat._dtypes import TYPE_FLAGS, torch_dtype
+from mxops.gluon_compat._dtypes import STORAGE_FLAGS, TYPE_FLAGS, torch_dtype
 from mxops.gluon_compat._graph import serial
 from mxops.gluon_compat.base import MXNetError, numeric_types
 from mxops.gluon_compat.operators._attributes import as_text
@@ -33,8 +33,6 @@ __all__ = [
     "var",
     "zeros",
 ]
-
-STORAGE_FLAGS = {"undefined": "-1", "default": "0", "row_sparse": "1", "csr": "2"}
 
 
 def var(

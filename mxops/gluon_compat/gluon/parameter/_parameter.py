@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from mxops.gluon_compat import autograd, initializer, ndarray, symbol
-from mxops.gluon_compat._dtypes import dtype_name, torch_dtype
+from mxops.gluon_compat._dtypes import STORAGE_TYPES, dtype_name, torch_dtype
 from mxops.gluon_compat._modes import modes
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import Context, cpu, current_context
@@ -17,7 +17,6 @@ from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 Contexts = Context | Sequence[Context] | None
 DEFAULT_INIT = initializer.Uniform()
-_STORAGE_TYPES = ("default", "row_sparse", "csr")
 
 
 class DeferredInitializationError(MXNetError):
@@ -63,9 +62,9 @@ class Parameter:
         stype: str = "default",
         grad_stype: str = "default",
     ) -> None:
-        if stype not in _STORAGE_TYPES or grad_stype not in _STORAGE_TYPES:
+        if stype not in STORAGE_TYPES or grad_stype not in STORAGE_TYPES:
             raise AssertionError(
-                f"Parameter '{name}': expected storage types among {_STORAGE_TYPES}, "
+                f"Parameter '{name}': expected storage types among {STORAGE_TYPES}, "
                 f"got stype={stype!r} and grad_stype={grad_stype!r}"
             )
         self.name, self.lr_mult, self.wd_mult, self.init = name, lr_mult, wd_mult, init
