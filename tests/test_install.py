@@ -74,8 +74,8 @@ class TestInstalled:
     def test_processes_that_import_at_once_rebuild_once_without_ninja(self, installed):
         code = "import shutil; which = shutil.which\n"
         code += "shutil.which = lambda name, **_: name != 'ninja' and which(name)\n"
-        with concurrent.futures.ThreadPoolExecutor(3) as pool:
-            outputs = list(pool.map(lambda _: output_of(use(installed, code + AFTER_AN_UPGRADE)), range(3)))
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            outputs = list(pool.map(lambda _: output_of(use(installed, code + AFTER_AN_UPGRADE)), range(8)))
         outputs.append(output_of(use(installed, AFTER_AN_UPGRADE, CXX="absent")))
         assert all("got [1, 2]" in output for output in outputs)
         assert sum("Building once" in output for output in outputs) == 1
