@@ -124,10 +124,10 @@ struct Tiling {
   int64_t inside = 1, span, tiles_along;
 
   explicit Tiling(const Layout<2>& layout) {
-    while (axis + 1 < layout.rank && inside * layout.size[axis] <= kTile) inside *= layout.size[axis++];
+    while (axis + 1 < layout.rank && inside * layout.size[axis] <= kTile / 2) inside *= layout.size[axis++];
     // Where they can, tiles end with a cache line.
     const int64_t most = kTile / inside, unit = 16 / std::gcd<int64_t>(inside, 16);
-    span = min(layout.size[axis], most >= unit ? most - most % unit : most);
+    span = layout.size[axis] <= most ? layout.size[axis] : most >= unit ? most - most % unit : most;
     tiles_along = ceil_div(layout.size[axis], span);
   }
 };
@@ -166,15 +166,17 @@ class TileReader {
     alignas(64) Word values[kTile];
   };
 
-  const char* read(int64_t base, int64_t count, Copy& copy) const {
+  // While it copies, it fetches the tile's result, `out`.
+  const Word* read(int64_t base, int64_t count, Copy& copy, const Word* out) const {
     const Word* from = data_ + base;
-    if (in_place_) return reinterpret_cast<const char*>(from);
+    if (in_place_) return from;
     if (copy.base != base || copy.count < count) {
       // A window may be wider than what it is read for, so the operand's last tiles go element by element.
       if (by_windows_ && base + reach_ + kGroup - 1 <= last_) {
         const int64_t groups = ceil_div(count, kGroup);
 #pragma GCC unroll 4
         for (int64_t g = 0; g < groups; ++g) {
+          if (out) prefetch(out + g * kGroup, 0);
           const Window picked = look_up(load_bytes<Window>(from + window_start_[g]), window_picks_[g]);
           __builtin_memcpy(copy.values + g * kGroup, &picked, sizeof(picked));
         }
@@ -185,7 +187,7 @@ class TileReader {
       copy.base = base;
       copy.count = count;
     }
-    return reinterpret_cast<const char*>(copy.values);
+    return copy.values;
   }
 
  private:
@@ -220,6 +222,12 @@ void by_tiles(const Broadcast& args, RowKernel kernel, int64_t grain) {
   const TileReader<Word> a(layout, tiling, 0, args.a), b(layout, tiling, 1, args.b);
   const int64_t length = layout.size[tiling.axis],
                 tiles = layout.numel / tiling.inside / length * tiling.tiles_along;
+  // An operand that is the same at each step along a tile's axis is copied for only a part of the tile,
+  // unless one copy serves many tiles.
+  const auto along = layout.stride[tiling.axis];
+  const bool in_parts = min(along[0], along[1]) == 0 && tiling.tiles_along < 8 && !args.bypass_cache;
+  const int64_t part = in_parts ? min(kTile, round_up(128, std::lcm<int64_t>(tiling.inside, 16))) : kTile;
+  const std::array<int64_t, 2> pitch{along[0] ? part : 0, along[1] ? part : 0};
   parallel_for(tiles, grain_for(grain, tiling.inside * tiling.span), [&](int64_t begin, int64_t end) {
     typename TileReader<Word>::Copy copy_a, copy_b;
     const int64_t position = begin / tiling.tiles_along * length + begin % tiling.tiles_along * tiling.span;
@@ -228,14 +236,23 @@ void by_tiles(const Broadcast& args, RowKernel kernel, int64_t grain) {
     for (int64_t tile = begin; tile < end; ++tile) {
       const int64_t steps = min(tiling.span, length - cursor.index(tiling.axis)),
                     count = steps * tiling.inside;
-      kernel({{a.read(cursor.offset(0), count, copy_a), b.read(cursor.offset(1), count, copy_b)},
-              {false, false},
-              {0, 0},
-              reinterpret_cast<char*>(out),
-              1,
-              count,
-              args.bypass_cache && count >= kLeastStreamed,
-              fetches_ahead(args)});
+      const Word* fetched = args.bypass_cache ? nullptr : out;
+      const Word* from_a = a.read(cursor.offset(0), pitch[0] ? count : min(part, count), copy_a, fetched);
+      const Word* from_b = b.read(cursor.offset(1), pitch[1] ? count : min(part, count), copy_b, fetched);
+      const auto compute = [&](int64_t first, int64_t rows, int64_t n) {
+        kernel({{reinterpret_cast<const char*>(from_a + first * pitch[0]),
+                 reinterpret_cast<const char*>(from_b + first * pitch[1])},
+                {false, false},
+                {pitch[0], pitch[1]},
+                reinterpret_cast<char*>(out + first * part),
+                rows,
+                n,
+                args.bypass_cache && n >= kLeastStreamed,
+                fetches_ahead(args)});
+      };
+      const int64_t whole = uint32_t(count) / uint32_t(part), rest = count - whole * part;
+      if (whole) compute(0, whole, part);
+      if (rest) compute(whole, 1, rest);
       out += count;
       cursor.advance(steps);
     }
