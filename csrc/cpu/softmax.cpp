@@ -1,6 +1,7 @@
 // Softmax and log-softmax. Short rows and inner axes are served here, with a row in each lane.
 #include <cstring>
 
+#include "cpu/isa.h"
 #include "cpu/softmax_rows.h"
 
 namespace mxops::cpu {
@@ -129,7 +130,9 @@ class LaneSoftmax {
   }
 
   MXOPS_HOT void whole_strip(const Tiling& tiling, typename Tiling::Tile tile) const {
-    if (tile.height <= kShortRow) return low_strip(tile);
+    // Many rows at once evict each other, sooner if they lie whole pages apart. On a Xeon, tiles cost more.
+    const int64_t most_rows = is_xeon() ? kShortRow : args_.shape.inner * sizeof(T) % 4096 ? 16 : 8;
+    if (tile.height <= most_rows) return low_strip(tile);
     V copy[Tiling::kTileVectors], normalisers[Tiling::kMostVectorsWide];
     load_tile(tiling, tile, copy);
     for (int64_t v = 0; v * kWidth < tile.width; ++v) {

@@ -105,11 +105,20 @@ class RowSoftmax {
     A coming_tops[kMostSpans], tops[kMostSpans], sums[kMostSpans];
   };
 
+  // Only whole cache lines can stream, so the end of a span waits here for the start of the next.
+  struct Seam {
+    alignas(64) T held[kStep + 3 * kLine];
+    T* start = nullptr;
+    int64_t count = 0;
+
+    void store_as_usual() { std::copy_n(held, std::exchange(count, 0), start); }
+  };
+
   // Sums `count` adjacent spans from `at` on. Meanwhile it writes those that lie `lag` elements before them,
   // from `kept`, and finds the maxima of those as far after them.
   template <bool Streams>
   MXOPS_HOT __attribute__((noinline)) void together(int64_t at, int64_t lag, int64_t size, int count, A* kept,
-                                                    Stats& stats, int span) const {
+                                                    Stats& stats, int span, Seam& seam) const {
     const Shift<A> shift = shift_;
     const T* x = x_ + at;
     T* y = y_ + at - lag;
@@ -121,14 +130,27 @@ class RowSoftmax {
                               factor);
       };
       const auto write = [&](int64_t i, auto extent) { store(y + i, result(i, extent), extent); };
-      // The ends go first, since the loop overwrites the exponentials. Only whole cache lines stream.
+      // The ends go first, since the loop overwrites the exponentials.
       const int64_t head =
           Streams ? min<int64_t>(size, -reinterpret_cast<uintptr_t>(y) / sizeof(T) % kLine) : 0;
       const int64_t body = (size - head) & -int64_t(Streams ? max(kStep, kLine) : kStep);
-      if (Streams && head + rest)
-        prefetch(y, (3 * size - kLine) * sizeof(T)), prefetch(y, 3 * size * sizeof(T));
-      for_each_vector<T>(0, head, write);
-      for_each_vector<T>(head + body, size, write);
+      const auto hold = [&](int64_t from, int64_t to) {
+        T* place = seam.held + seam.count;
+        for_each_vector<T>(from, to,
+                           [&](int64_t i, auto extent) { store(place + (i - from), result(i, extent)); });
+        seam.count += to - from;
+      };
+      if constexpr (Streams) {
+        seam.count ? hold(0, head) : for_each_vector<T>(0, head, write);
+        if (seam.count % kLine == 0) {
+          for (int64_t i = 0; i < seam.count; i += kWidth) stream(seam.start + i, load(seam.held + i));
+          seam.count = 0;
+          seam.start = y + head + body;
+          hold(head + body, size);
+        }
+      } else {
+        for_each_vector<T>(body, size, write);
+      }
 
       V coming_top = splat(kLowest<A>);
       stats.tops[span] = stats.coming_tops[span];
@@ -197,15 +219,16 @@ class RowSoftmax {
         reinterpret_cast<uintptr_t>(y_ + begin * n_) + 2048 - reinterpret_cast<uintptr_t>(room.data());
     A* kept = room.data() + (Log ? 0 : (gap & 0xFC0) / sizeof(A));
     Stats stats{};
+    Seam seam;
     for (int64_t first = begin - batch; first < end + batch; first += batch) {
       if (first - batch < begin || first + 2 * batch > end || args_.length) {
         in_turn(first, batch, begin, end, kept, stats);
       } else if (chunks_ == 1) {
-        (this->*fused)(first * n_, batch * n_, n_, batch, kept, stats, 0);
+        (this->*fused)(first * n_, batch * n_, n_, batch, kept, stats, 0, seam);
       } else {
         const int64_t whole = chunks_ - 1, left = whole * kRowChunk;
-        (this->*fused)(first * n_, n_, kRowChunk, whole, kept, stats, 0);
-        (this->*fused)(first * n_ + left, n_, n_ - left, 1, kept + (Log ? 0 : left), stats, whole);
+        (this->*fused)(first * n_, n_, kRowChunk, whole, kept, stats, 0, seam);
+        (this->*fused)(first * n_ + left, n_, n_ - left, 1, kept + (Log ? 0 : left), stats, whole, seam);
       }
       if (first < begin || first >= end) continue;
       if (chunks_ > 1) {
@@ -215,6 +238,7 @@ class RowSoftmax {
           store(stats.sums + i, normaliser<Log>(load(stats.sums + i)));
       }
     }
+    seam.store_as_usual();
     if (streams) finish_streaming();
   }
 

@@ -35,11 +35,28 @@ MXOPS_INLINE HalfWords narrow_words(Words v) {
 #endif
 }
 
-MXOPS_INLINE Floats to_float(BFloat16, HalfWords v) { return Floats(widen_words(v) << 16); }
+MXOPS_INLINE Floats to_float(BFloat16, HalfWords v) {
+#if defined(MXOPS_AVX512)
+  const auto places = __m512i(iota<int32_t>() << 16);
+  return Floats(_mm512_maskz_permutexvar_epi16(0xAAAAAAAA, places, _mm512_castsi256_si512(__m256i(v))));
+#else
+  return Floats(widen_words(v) << 16);
+#endif
+}
 
+// NaN becomes all ones.
 MXOPS_INLINE HalfWords from_float(BFloat16, Floats v) {
+#if defined(MXOPS_AVX512)
+  const __m512i ones = _mm512_set1_epi32(-1), down = __m512i(Words(v) + 0x7FFFu);
+  const __mmask16 odd = _mm512_test_epi32_mask(__m512i(v), _mm512_set1_epi32(0x10000));
+  const auto high_halves = __m512i(iota<int32_t>() * 0x40004 + 0x30001);
+  return HalfWords(_mm512_castsi512_si256(
+      _mm512_mask_permutexvar_epi16(ones, _mm512_cmp_ps_mask(v, v, _CMP_ORD_Q), high_halves,
+                                    _mm512_mask_sub_epi32(down, odd, down, ones))));
+#else
   const Words rounded = Words(v) + 0x7FFFu + (Words(v) >> 16 & 1u);
-  return narrow_words((rounded | Words(v != v)) >> 16);  // all ones is a NaN
+  return narrow_words((rounded | Words(v != v)) >> 16);
+#endif
 }
 
 MXOPS_INLINE Floats to_float(Half, HalfWords v) {

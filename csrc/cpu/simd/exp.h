@@ -19,19 +19,31 @@ alignas(64) inline constexpr auto kPowersOfTwo = [] {
   return powers;
 }();
 
-// For |x| up to a few hundred. Lanes outside `wanted` give 0.
-MXOPS_INLINE Vec<float> exp_by_table(Vec<float> x, __mmask16 wanted) {
-  using Format = core::FloatFormat<float>;
-  // A sum of this size has five fraction bits left, so n is a multiple of 1/32, and they index the table.
-  const auto shifter = splat(0x1.8p18f), shifted = fma(x, splat<float>(core::kLog2E), shifter);
-  const auto n = shifted - shifter;
-  const auto r = fma(n, splat(-Format::kLn2Low), fma(n, splat(-Format::kLn2High), x));
-  const Vec<float> power = _mm512_permutex2var_ps(_mm512_load_ps(&kPowersOfTwo[0]), __m512i(shifted),
-                                                  _mm512_load_ps(&kPowersOfTwo[16]));
-  // Within 5.3e-8 of exp(r) for |r| <= ln(2) / 64.
-  const auto series = fma(fma(splat(0.500003f), r, splat(1.00001466f)), r, splat(1.0f));
-  return _mm512_maskz_scalef_ps(wanted, series * power, n);
-}
+// In two steps that a loop may overlap. For |x| up to a few hundred; lanes outside `wanted` give 0.
+struct TableExp {
+  Vec<float> n, remainder, power;
+  __mmask16 wanted;
+
+  MXOPS_INLINE TableExp(Vec<float> x, __mmask16 lanes) : wanted(lanes) {
+    using Format = core::FloatFormat<float>;
+    // A sum of this size has five fraction bits left, so n is a multiple of 1/32, and they index the table.
+    const auto shifter = splat(0x1.8p18f), shifted = fma(x, splat<float>(core::kLog2E), shifter);
+    n = shifted - shifter;
+    remainder = fma(n, splat(-Format::kLn2Low), fma(n, splat(-Format::kLn2High), x));
+    power = _mm512_permutex2var_ps(_mm512_load_ps(&kPowersOfTwo[0]), __m512i(shifted),
+                                   _mm512_load_ps(&kPowersOfTwo[16]));
+  }
+
+  static MXOPS_INLINE TableExp of_nonpositive(Vec<float> x) {
+    return {x, _mm512_cmp_ps_mask(x, splat(-87.34f), _CMP_NLT_UQ)};
+  }
+
+  MXOPS_INLINE Vec<float> finish() const {
+    // Within 5.3e-8 of exp(r) for |r| <= ln(2) / 64.
+    const auto series = fma(fma(splat(0.500003f), remainder, splat(1.00001466f)), remainder, splat(1.0f));
+    return _mm512_maskz_scalef_ps(wanted, series * power, n);
+  }
+};
 #endif
 
 template <class V>
@@ -39,7 +51,7 @@ MXOPS_INLINE V exp_any(V x) {
 #ifdef MXOPS_AVX512
   if constexpr (sizeof(Lane<V>) == 4) {
     const V reach = splat(core::FloatFormat<float>::kExpReach);
-    return exp_by_table(min(reach, max(-reach, x)), 0xFFFF);
+    return TableExp(min(reach, max(-reach, x)), 0xFFFF).finish();
   }
 #endif
   return core::exp<AllLanes<Lane<V>>>(x);
@@ -49,8 +61,7 @@ MXOPS_INLINE V exp_any(V x) {
 template <class V>
 MXOPS_INLINE V exp_nonpositive(V x) {
 #ifdef MXOPS_AVX512
-  if constexpr (sizeof(Lane<V>) == 4)
-    return exp_by_table(x, _mm512_cmp_ps_mask(x, splat(-87.34f), _CMP_NLT_UQ));
+  if constexpr (sizeof(Lane<V>) == 4) return TableExp::of_nonpositive(x).finish();
 #endif
   return core::exp_nonpositive<AllLanes<Lane<V>>>(x);
 }
@@ -61,12 +72,10 @@ MXOPS_INLINE auto start_exp(Interleaved<V> x) {
 #ifdef MXOPS_AVX512
   if constexpr (sizeof(Lane<V>) == 4) {
     struct Pending {
-      Interleaved<V> x;
-      MXOPS_INLINE auto finish() const {
-        return x.of([&](int i) { return exp_nonpositive(x.part[i]); });
-      }
+      TableExp first, second;
+      MXOPS_INLINE Interleaved<V> finish() const { return {{first.finish(), second.finish()}}; }
     };
-    return Pending{x};
+    return Pending{TableExp::of_nonpositive(x.part[0]), TableExp::of_nonpositive(x.part[1])};
   } else
 #endif
     return core::PendingExp<InterleavedLanes<Lane<V>>>(x);
