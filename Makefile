@@ -7,7 +7,7 @@ CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu
 run: build
 	$(BIN)/python -m mxops bench
 
-# Two processes at most, and each file in one of them: the largest tests hold 9 GB.
+# Two processes at most, and each file in one of them: the largest tests hold 13 GB.
 test: build .venv/libraries
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 

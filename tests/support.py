@@ -2,6 +2,7 @@
 
 import math
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -142,3 +143,11 @@ def run_python(code, **options):
 def output_of(result):
     assert result.returncode == 0, result.stdout[-4000:]
     return result.stdout
+
+
+def in_own_namespace(kind, setup):
+    """What goes before a command, so that it runs in a new namespace after the shell line `setup`."""
+    prefix = ["unshare", "--user", "--map-root-user", f"--{kind}", "sh", "-c", setup + ' && exec "$@"', "sh"]
+    if not shutil.which("unshare") or run([*prefix, "true"]).returncode:
+        pytest.skip(f"needs unshare, and the right to make a {kind} namespace for '{setup}'")
+    return prefix

@@ -13,7 +13,7 @@ import torch
 
 from mxops import _build
 
-from support import ROOT, output_of, run, run_python
+from support import ROOT, in_own_namespace, output_of, run, run_python
 
 USE = "import torch, mxops; print('got', mxops.topk(torch.tensor([1., 3, 2]), 2).indices.tolist())"
 # What the loader goes by when it asks which torch this is.
@@ -42,9 +42,9 @@ def installed(tmp_path_factory):
     return folder
 
 
-def use(folder, code, cwd=None, **env):
+def use(folder, code, cwd=None, prefix=(), **env):
     env = {"MXOPS_CACHE_DIR": folder / "cache", "MXOPS_ISA": None} | QUICK_BUILD | env
-    return run([folder / "env/bin/python", "-c", code], cwd=cwd or folder, timeout=900, **env)
+    return run([*prefix, folder / "env/bin/python", "-c", code], cwd=cwd or folder, timeout=900, **env)
 
 
 @pytest.mark.slow
@@ -71,11 +71,14 @@ class TestInstalled:
         result = use(installed, AFTER_AN_UPGRADE, MXOPS_CACHE_DIR=installed / "env/pyvenv.cfg/cache")
         assert "Set MXOPS_CACHE_DIR to a folder that can be written" in result.stdout
 
-    def test_processes_that_import_at_once_rebuild_once_without_ninja(self, installed):
+    def test_eight_ranks_rebuild_once_from_a_read_only_folder_without_ninja(self, installed):
+        folder = shlex.quote(str(installed / "env"))
+        read_only = in_own_namespace("mount", f"mount --bind -o ro {folder} {folder} && ! test -w {folder}")
         code = "import shutil; which = shutil.which\n"
         code += "shutil.which = lambda name, **_: name != 'ninja' and which(name)\n"
         with concurrent.futures.ThreadPoolExecutor(8) as pool:
-            outputs = list(pool.map(lambda _: output_of(use(installed, code + AFTER_AN_UPGRADE)), range(8)))
+            ranks = [pool.submit(use, installed, code + AFTER_AN_UPGRADE, prefix=read_only) for _ in range(8)]
+        outputs = [output_of(rank.result()) for rank in ranks]
         outputs.append(output_of(use(installed, AFTER_AN_UPGRADE, CXX="absent")))
         assert all("got [1, 2]" in output for output in outputs)
         assert sum("Building once" in output for output in outputs) == 1

@@ -1,7 +1,6 @@
 """What goes over the wire, and where it listens."""
 
 import os
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,7 +8,7 @@ import pytest
 import torch.distributed as dist
 
 from ranks import given, hooked, random_gradients
-from support import ROOT, output_of, run
+from support import ROOT, in_own_namespace, output_of, run
 
 LOOPBACK = {"0100007F", "00000000000000000000000001000000"}
 
@@ -76,19 +75,7 @@ def test_traffic_stays_under_4_4_bits_and_is_what_the_state_reports(own_ranks, s
 
 def in_own_network(*command):
     """torchrun listens on all interfaces, so it gets a network with only loopback."""
-    prefix = [
-        "unshare",
-        "--user",
-        "--map-root-user",
-        "--net",
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-    ]
-    if not shutil.which("unshare") or run([*prefix, "true"]).returncode:
-        pytest.skip("needs unshare and ip, and the right to make a network namespace")
-    return [*prefix, *command]
+    return [*in_own_namespace("net", "ip link set lo up"), *command]
 
 
 def assert_example_learns(output):

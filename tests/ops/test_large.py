@@ -1,4 +1,4 @@
-"""Tensors with more than 2^31 elements. Each test holds up to 9 GB."""
+"""Tensors with more than 2^31 elements. Each test holds up to 13 GB."""
 
 import os
 
@@ -10,7 +10,7 @@ import mxops
 N = 2**31 + 1024
 pytestmark = [
     pytest.mark.slow,
-    pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 15e9, reason="needs 15 GB"),
+    pytest.mark.skipif(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 20e9, reason="needs 20 GB"),
 ]
 
 
@@ -28,8 +28,14 @@ def test_topk(x):
 
 
 @pytest.mark.parametrize("shape", [(N,), (-1, 1024)], ids=str)
-def test_softmax(x, shape):
-    torch.testing.assert_close(mxops.fast_softmax(x.view(shape)).view(-1)[-2:], x[-2:].softmax(0))
+@pytest.mark.parametrize("name", ["softmax", "log_softmax"])
+def test_softmax(x, shape, name):
+    y = getattr(mxops, f"fast_{name}")(x.view(shape))
+    torch.testing.assert_close(y.view(-1)[-2:], getattr(torch, name)(x[-2:], 0))
+
+
+def test_exp(x):
+    torch.testing.assert_close(mxops.fast_exp(x)[-3:], x[-3:].exp())
 
 
 def test_dropout(x):
@@ -37,14 +43,16 @@ def test_dropout(x):
     assert y[-3:].tolist() == [0, 60, 59]
 
 
-def test_broadcast(x):
-    y = mxops.broadcast_add(x.view(-1, 2), torch.tensor([1, 2], dtype=x.dtype))
-    assert y[-2:].tolist() == [[1, 2], [61, 61]]
+@pytest.mark.parametrize("name", [name for name in mxops.__all__ if name.startswith("broadcast")])
+def test_broadcast(x, name):
+    operator, pairs, row = getattr(mxops, name), x.view(-1, 2), torch.tensor([1, 2], dtype=x.dtype)
+    assert torch.equal(operator(pairs, row)[-2:], operator(pairs[-2:], row))
 
 
 def test_two_bit(x):
     packed = mxops.quantize_2bit(x, mxops.broadcast_sub(x, x), 0.5)
     assert len(packed) == N // 4 and packed[-2:].tolist() == [0, 0b1111]
+    assert mxops.dequantize_2bit(packed, N, 0.5)[-3:].tolist() == [0, 0.5, 0.5]
 
 
 def test_sparse(x):
