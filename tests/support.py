@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -143,6 +144,13 @@ def run_python(code, **options):
 def output_of(result):
     assert result.returncode == 0, result.stdout[-4000:]
     return result.stdout
+
+
+def run_ranks(code, folder):
+    """The outputs of two whole programs that run side by side in `folder`, each knowing its `rank`."""
+    programs = [f"rank = {rank}\n{textwrap.dedent(code)}" for rank in range(2)]
+    with ThreadPoolExecutor() as pool:
+        return list(pool.map(lambda program: output_of(run_python(program, cwd=folder)), programs))
 
 
 def in_own_namespace(kind, setup):

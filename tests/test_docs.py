@@ -2,20 +2,48 @@ import re
 
 import pytest
 
-from support import ROOT
+from support import ROOT, output_of, run_python, run_ranks
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SAMPLES = [
-    pytest.param(code, id=f"{page.name}-{number}")
-    for page in PAGES
-    for number, code in enumerate(re.findall(r"```python\n(import .*?)```", page.read_text(), re.DOTALL))
-]
 
 
-@pytest.mark.parametrize("code", SAMPLES)
+def samples(page):
+    return re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def stands_alone(code):
+    return code.startswith(("import ", "from "))
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        pytest.param(code, id=f"{page.name}-{number}")
+        for page in PAGES
+        for number, code in enumerate(filter(stands_alone, samples(page)))
+    ],
+)
 def test_complete_samples_run_and_their_assertions_hold(code):
     assert "assert " in code
-    exec(code, {"__name__": "sample"})
+    if "install()" in code:  # it changes the process for good
+        output_of(run_python(code))
+    else:
+        exec(code, {"__name__": "sample"})
+
+
+def test_the_other_samples_make_up_a_distributed_program(tmp_path):
+    parts = {page.stem: [code for code in samples(page) if not stands_alone(code)] for page in PAGES}
+    (join,), (hook, checkpoint), (one_line,) = map(parts.pop, ["security", "distributed", "README"])
+    assert not any(parts.values())
+    step = "model(torch.randn(4, 99)).sum().backward()\n"
+    start = """import os, torch, mxops, torch.distributed as dist
+from torch.nn.parallel import DistributedDataParallel
+private_folder, ranks, network = os.getcwd(), 2, torch.nn.Linear(99, 99)
+"""
+    again = "model = DistributedDataParallel(torch.nn.Linear(99, 99))\n"
+    end = "dist.destroy_process_group(); print(state.steps, state.bytes_saved > 0)"
+    program = start + join + hook + step + checkpoint + step + again + one_line + step + end
+    assert [output.split()[-2:] for output in run_ranks(program, tmp_path)] == [["2", "True"]] * 2
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.futures import Future
 
 from mxops.ddp._layout import Entry, Shard, shard, table
+from mxops.ddp._shutdown import awaited_at_exit
 from mxops.ops._registration import ops
 
 # Renamed in torch 2.13.
@@ -86,6 +87,7 @@ class Exchange:
         return self._arrived.then(decode)
 
     def finish(self, round: Round) -> None:
+        @awaited_at_exit
         def pass_on(gathering: Future[Any]) -> None:
             try:
                 gathering.wait()
@@ -96,9 +98,9 @@ class Exchange:
 
         arrived, gathered = self._arrived, self._gathered
         self._write_message(round)
-        all_gather(gathered, self._message, self._group, async_op=True).get_future().add_done_callback(
-            pass_on
-        )
+        # Kept, because gloo's thread would need the interpreter to free it, even at exit.
+        self._gathering = all_gather(gathered, self._message, self._group, async_op=True)
+        self._gathering.get_future().add_done_callback(pass_on)
 
     def _write_message(self, round: Round) -> None:
         raise NotImplementedError

@@ -14,6 +14,7 @@ from mxops.ddp._checkpoint import Counters
 from mxops.ddp._exchange import Exchange, Round, ShardedExchange, Status, ThresholdExchange, new_future
 from mxops.ddp._layout import Entry
 from mxops.ddp._residuals import Residuals
+from mxops.ddp._shutdown import awaited_at_exit
 from mxops.ddp._surroundings import Surroundings
 
 # Biases and norms cost little to send exactly, and that closes most of the gap in loss.
@@ -93,7 +94,7 @@ class Scheduler:
     def _reduce_sparse(self, gradient: Tensor, around: Surroundings) -> Future[Tensor]:
         """Exactly, since a sparse gradient is compressed already."""
         work = dist.all_reduce(gradient / self._divisor, group=around.group, async_op=True)
-        return work.get_future().then(lambda summed: summed.wait()[0])
+        return work.get_future().then(awaited_at_exit(lambda summed: summed.wait()[0]))
 
     def _reduce_dense(
         self, buffer: Tensor, parameters: list[Tensor], positions: list[int], around: Surroundings
