@@ -8,8 +8,9 @@ run: build
 	$(BIN)/python -m mxops bench
 
 # Two processes at most, and each file in one of them: the largest tests hold 13 GB.
+# They share the cores, so their idle threads must not spin, and their many children need cached bytecode.
 test: build .venv/libraries
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu:
 	PYTHON=$(PYTHON) tests/cuda/run
