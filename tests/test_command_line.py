@@ -57,7 +57,9 @@ def test_bench_of_a_family_with_a_chart_and_without_onnxruntime(command, tmp_pat
 
 
 def test_bench_at_a_larger_scale(command):
-    status, table, _ = command("bench", "exp", "--seconds", 0.001, "--scale", 3, "--device", "cpu")
+    status, table, _ = command(
+        "bench", "exp", "broadcast", "--seconds", 0.001, "--scale", 3, "--device", "cpu"
+    )
     assert status == 0 and "24x128x768" in table
 
 

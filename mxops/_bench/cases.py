@@ -168,10 +168,12 @@ def _dequantize(shape: Shape) -> Case:
 
 
 def make_case(recipe: partial[Case], device: torch.device, scale: int) -> Case:
-    """`scale` multiplies the first size of the first operand."""
-    arguments = list(recipe.args)
-    place, shape = next((i, value) for i, value in enumerate(arguments) if isinstance(value, tuple))
-    arguments[place] = (scale * shape[0], *shape[1:])
+    """`scale` multiplies the first size of the first operand, and of any other of its rank."""
+    rank = next(len(value) for value in recipe.args if isinstance(value, tuple))
+    arguments = [
+        (scale * value[0], *value[1:]) if isinstance(value, tuple) and len(value) == rank else value
+        for value in recipe.args
+    ]
     with device:
         return recipe.func(*arguments, **recipe.keywords)
 
