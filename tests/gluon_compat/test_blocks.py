@@ -187,3 +187,15 @@ def test_a_custom_derivative_is_not_silently_lost_to_hybridize():
     block.hybridize()
     with mx.autograd.record(), pytest.raises(mx.MXNetError, match="Straight .* without hybridize"):
         block(mx.nd.ones(2))
+
+
+@pytest.mark.parametrize("hybrid", [False, True])
+def test_prelu_slope_has_its_true_gradient_inside_a_graph(hybrid):
+    net = nn.HybridSequential()
+    net.add(nn.HybridLambda(lambda F, x: x * 2), nn.PReLU(), nn.HybridLambda(lambda F, x: x + 1))
+    net.initialize()
+    net.hybridize(hybrid)
+    with autograd.record():
+        y = net(nd.array([[-1, 3], [-2, 5]]))
+    y.backward()
+    assert net[1].alpha.grad().asscalar() == -6
