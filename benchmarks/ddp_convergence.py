@@ -3,7 +3,7 @@
     python benchmarks/ddp_convergence.py [--ranks 2] [--models MLP ...] [--plot FILE]
 
 The images are scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak). The text is the
-language reference that ships with Python. With the defaults, this takes about half an hour on two cores.
+language reference that ships with Python. With the defaults, this takes about 45 minutes on two cores.
 """
 
 import argparse
