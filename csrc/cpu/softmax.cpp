@@ -45,8 +45,9 @@ class LaneSoftmax {
   MXOPS_INLINE LaneStats lane_stats(V* column, int64_t n, auto fetch) const {
     const Shift<A> shift = shift_;
     V top = splat(kLowest<A>), sum{};
+    const int64_t pairs = n / 2;  // outside the condition, where UBSan's check would void the pragma
 #pragma GCC unroll 2
-    for (int64_t j = 0; j < n / 2; ++j) top = max(top, max(column[2 * j], column[2 * j + 1]));
+    for (int64_t j = 0; j < pairs; ++j) top = max(top, max(column[2 * j], column[2 * j + 1]));
     top = max(top, column[n - 1]);
     int64_t j = 0;
     for (; j + kInterleave <= n; j += kInterleave) {
