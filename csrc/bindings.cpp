@@ -7,6 +7,7 @@
 #include "cpu/isa.h"
 #include "ops/accelerate.h"
 #include "ops/handles.h"
+#include "ops/memory_reuse.h"
 #include "ops/runtime.h"
 
 namespace mxops {
@@ -47,6 +48,10 @@ bool parse(PyObject* object, double& out) {
   if (!PyFloat_CheckExact(object)) return false;
   out = PyFloat_AS_DOUBLE(object);
   return true;
+}
+
+bool parse(PyObject* object, std::optional<double>& out) {
+  return object == Py_None || parse(object, out.emplace());
 }
 
 bool parse(PyObject* object, at::DimVector& out) {
@@ -117,19 +122,42 @@ PyObject* select_isa(PyObject*, PyObject* name) {
 
 PyObject* threads(PyObject*, PyObject*) { return PyLong_FromLong(usable_threads()); }
 
-PyObject* set_accelerated(PyObject*, PyObject* enabled) {
+PyObject* stand_ins(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
-  return PyBool_FromLong(ops::accelerate::set_enabled(enabled == Py_True));
+  py::dict kernels;
+  for (const auto* each : ops::accelerate::operators()) {
+    py::list names;
+    for (const auto& kernel : each->kernels) names.append(kernel.aten_name);
+    kernels[each->name] = names;
+  }
+  return kernels.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* set_accelerated(PyObject*, PyObject* names) {
+  HANDLE_TH_ERRORS
+  for (auto* each : ops::accelerate::operators()) each->set_enabled(py::handle(names).contains(each->name));
+  Py_RETURN_NONE;
   END_HANDLE_TH_ERRORS
 }
 
 PyObject* replaced_calls(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
   py::dict counts;
-  for (const auto& [name, count] : ops::accelerate::replaced_calls()) counts[name] = count;
+  for (const auto* each : ops::accelerate::operators()) counts[each->name] = each->calls.load();
   return counts.release().ptr();
   END_HANDLE_TH_ERRORS
 }
+
+PyObject* set_memory_cap(PyObject*, PyObject* bytes) {
+  HANDLE_TH_ERRORS
+  memory_reuse::set_cap(py::cast<size_t>(bytes));
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* kept_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::kept_bytes()); }
+PyObject* release_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::release()); }
 
 PyMethodDef methods[] = {
     method(SoftmaxOp<"fast_softmax">{}),
@@ -150,12 +178,17 @@ PyMethodDef methods[] = {
     method(SparseReduceOp<"sparse_mean">{}),
     method(QuantizeOp{}),
     method(DequantizeOp{}),
+    method(AttentionOp{}),
     {"isa", isa, METH_NOARGS, nullptr},
     {"supported_isas", supported_isas, METH_NOARGS, nullptr},
     {"select_isa", select_isa, METH_O, nullptr},
     {"threads", threads, METH_NOARGS, nullptr},
     {"set_accelerated", set_accelerated, METH_O, nullptr},
     {"replaced_calls", replaced_calls, METH_NOARGS, nullptr},
+    {"stand_ins", stand_ins, METH_NOARGS, nullptr},
+    {"set_memory_cap", set_memory_cap, METH_O, nullptr},
+    {"kept_memory", kept_memory, METH_NOARGS, nullptr},
+    {"release_memory", release_memory, METH_NOARGS, nullptr},
     {},
 };
 

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 
 from mxops import nn
 from mxops._accelerate import Acceleration, accelerate
+from mxops._memory import kept_memory, release_memory
+from mxops.ops.attention import attention
 from mxops.ops.broadcast import (
     broadcast_add,
     broadcast_div,
@@ -38,6 +40,7 @@ __version__ = "0.1.0"
 __all__ = [
     "Acceleration",
     "accelerate",
+    "attention",
     "broadcast_add",
     "broadcast_div",
     "broadcast_hypot",
@@ -54,8 +57,10 @@ __all__ = [
     "fast_exp",
     "fast_log_softmax",
     "fast_softmax",
+    "kept_memory",
     "nn",
     "quantize_2bit",
+    "release_memory",
     "sparse_dot",
     "sparse_mean",
     "sparse_sum",

@@ -1,50 +1,89 @@
 """`mxops.accelerate()`: unmodified torch code on mxops's kernels."""
 
+import os
+import sys
 import threading
-import warnings
 import weakref
 from collections import Counter
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from mxops._loader import native
+from mxops._memory import default_cap
+
+_Names = str | Iterable[str]
+_MEMORY = "memory"
+_NAMES = frozenset([*native.stand_ins(), _MEMORY])
 
 
 class _Request(NamedTuple):
-    enabled: bool
+    names: frozenset[str]
+    memory_cap: int
     owner: weakref.ref["Acceleration"]
 
 
 # The newest that has not been undone decides, so blocks may end in any order, as they do in threads.
 _requests: list[_Request] = []
 _lock = threading.RLock()
+# A fork waits for the lock, so a child never finds it held by a thread that is gone.
+os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release)
 
 
 def _apply() -> None:
-    if native.set_accelerated(bool(_requests) and _requests[-1].enabled):
-        warnings.warn(
-            "mxops.accelerate() ended after a checkpointed forward pass and before its backward pass, which "
-            "would draw other dropout masks and give wrong gradients. Call backward() before it ends.",
-            RuntimeWarning,
-            stacklevel=4,
-        )
+    names, memory_cap = _requests[-1][:2] if _requests else (frozenset(), 0)
+    native.set_accelerated(names)
+    native.set_memory_cap(memory_cap if _MEMORY in names else 0)
+
+
+def _named(argument: str, given: _Names) -> frozenset[str]:
+    """A name brings its backward with it."""
+    if not isinstance(given, Iterable):
+        raise TypeError(f"mxops.accelerate: expected {argument} to be names, got {type(given).__name__}")
+    names = [given] if isinstance(given, str) else list(given)
+    for name in names:
+        if not isinstance(name, str) or name not in _NAMES:
+            raise ValueError(
+                f"mxops.accelerate: {argument} has {name!r}, which is none of: {', '.join(sorted(_NAMES))}"
+            )
+    return _NAMES & {*names, *(f"{name} backward" for name in names)}
+
+
+def _checked_cap(memory_cap: int | None) -> int:
+    if memory_cap is None:
+        return default_cap()
+    if not isinstance(memory_cap, int) or isinstance(memory_cap, bool):
+        raise TypeError(f"mxops.accelerate: expected memory_cap to be an int of bytes, got {memory_cap!r}")
+    if memory_cap < 0:
+        raise ValueError(f"mxops.accelerate: expected a memory_cap of at least 0, got {memory_cap}")
+    return min(memory_cap, sys.maxsize)
 
 
 class Acceleration:
     """What `accelerate()` returns. It is in force from the start, until `undo()` or the end of its block."""
 
-    def __init__(self, enabled: bool = True) -> None:
+    def __init__(
+        self,
+        enabled: bool = True,
+        *,
+        only: _Names | None = None,
+        skip: _Names | None = None,
+        memory_cap: int | None = None,
+    ) -> None:
         if not isinstance(enabled, bool):
             raise TypeError(
                 f"mxops.accelerate: expected True or False, got {type(enabled).__name__}. "
                 "It applies to all torch code in the process, and takes no model"
             )
+        names = _NAMES if only is None else _named("only", only)
+        names -= _named("skip", () if skip is None else skip)
+        request = _Request(names if enabled else frozenset(), _checked_cap(memory_cap), weakref.ref(self))
         self._at_start = Counter(native.replaced_calls())
         self._at_end: Counter[str] | None = None
         with _lock:
             # Nobody can undo a request whose owner is gone, so older ones will never decide again.
-            final = [i for i, request in enumerate(_requests) if request.owner() is None]
+            final = [i for i, older in enumerate(_requests) if older.owner() is None]
             del _requests[: max(final, default=0)]
-            _requests.append(_Request(enabled, weakref.ref(self)))
+            _requests.append(request)
             _apply()
 
     def undo(self) -> None:
@@ -72,10 +111,19 @@ class Acceleration:
         return f"<mxops.Acceleration, having replaced {self.report() or 'nothing'}>"
 
 
-def accelerate(enabled: bool = True) -> Acceleration:
+def accelerate(
+    enabled: bool = True,
+    *,
+    only: _Names | None = None,
+    skip: _Names | None = None,
+    memory_cap: int | None = None,
+) -> Acceleration:
     """Makes torch use mxops's CPU kernels, in every thread, wherever they are faster.
 
-    Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block. Dropout draws other
-    masks than torch's, and top-k may order ties differently.
+    Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block. Dropout and
+    `multinomial` draw other numbers than torch's, and top-k may order ties differently.
+
+    `only` and `skip` take the names that `report()` uses, and "memory" for the reuse of freed memory. At most
+    `memory_cap` bytes of that are kept, by default a quarter of what the process may use.
     """
-    return Acceleration(enabled)
+    return Acceleration(enabled, only=only, skip=skip, memory_cap=memory_cap)

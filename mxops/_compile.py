@@ -5,6 +5,8 @@ Broadcasting is left to Inductor, which fuses it with its neighbours.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partialmethod
+from itertools import chain
 from typing import Any
 
 import torch
@@ -15,32 +17,36 @@ from torch._inductor.compile_fx import compile_fx
 from torch._inductor.decomposition import select_decomp_table
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from mxops.ops._registration import KERNEL_FLOATS, ops
+from mxops.ops._registration import KERNEL_FLOATS, native, ops
 
 _aten = torch.ops.aten
 _Decomposition = Callable[..., Any]
 
 
-def _softmax(op: _Decomposition) -> _Decomposition:
-    return lambda x, dim, to_float: NotImplemented if to_float else op(x, dim)
-
-
-def _softmax_backward(log: bool) -> _Decomposition:
-    def backward(grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype) -> Tensor:
-        if not grad.dtype == y.dtype == dtype:
-            return NotImplemented
-        return ops._softmax_backward(grad, y, dim, 1.0, None, log)
-
-    return backward
-
-
-class _Dropout:
-    """Backward draws the mask again from its seed, so the mask is dead code unless the model uses it."""
+class _Traced:
+    """Stand-ins in a form that can be traced, each under the name of the kernel that it replaces."""
 
     def __init__(self) -> None:
         self._draws: dict[StorageWeakRef, tuple[Tensor, float]] = {}
 
-    def forward(self, x: Tensor, p: float, training: bool | None) -> tuple[Tensor, Tensor]:
+    def _softmax(self, x: Tensor, dim: int, to_float: bool) -> Tensor:
+        return NotImplemented if to_float else ops.fast_softmax(x, dim)
+
+    def _log_softmax(self, x: Tensor, dim: int, to_float: bool) -> Tensor:
+        return NotImplemented if to_float else ops.fast_log_softmax(x, dim)
+
+    def _softmax_backward_data(
+        self, grad: Tensor, y: Tensor, dim: int, dtype: torch.dtype, log: bool = False
+    ) -> Tensor:
+        if not grad.dtype == y.dtype == dtype:
+            return NotImplemented
+        return ops._softmax_backward(grad, y, dim, 1.0, None, log)
+
+    _log_softmax_backward_data = partialmethod(_softmax_backward_data, log=True)
+    topk = staticmethod(ops.topk)
+
+    def dropout(self, x: Tensor, p: float, training: bool | None) -> tuple[Tensor, Tensor]:
+        """Backward draws the mask again from its seed, so the mask is dead code unless the model uses it."""
         if training is False or not 0 < p < 1:
             return NotImplemented
         seed = torch.randint(2**63 - 1, (), device=x.device)
@@ -48,11 +54,19 @@ class _Dropout:
         self._draws[StorageWeakRef(mask.untyped_storage())] = seed, p
         return ops._seeded_dropout(x, seed, p, []), mask
 
-    def backward(self, grad: Tensor, mask: Tensor, scale: float) -> Tensor:
+    def dropout_backward(self, grad: Tensor, mask: Tensor, scale: float) -> Tensor:
         seed, p = self._draws.get(StorageWeakRef(mask.untyped_storage()), (None, 0.0))
         if seed is None or scale != 1 / (1 - p):
             return NotImplemented
         return ops._seeded_dropout(grad, seed, p, [])
+
+    def of(self, kernel: str) -> dict[Any, _Decomposition]:
+        if kernel == "dropout":  # which tracing has already turned into these two
+            return {
+                _aten.native_dropout.default: self.dropout,
+                _aten.native_dropout_backward.default: self.dropout_backward,
+            }
+        return {getattr(_aten, kernel).default: getattr(self, kernel)} if hasattr(self, kernel) else {}
 
 
 def _before(ours: _Decomposition, inductors: _Decomposition | None) -> _Decomposition:
@@ -70,18 +84,9 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    dropout, table = _Dropout(), dict(select_decomp_table())
-    substitutes: dict[Any, _Decomposition] = {
-        _aten._softmax.default: _softmax(ops.fast_softmax),
-        _aten._log_softmax.default: _softmax(ops.fast_log_softmax),
-        _aten._softmax_backward_data.default: _softmax_backward(log=False),
-        _aten._log_softmax_backward_data.default: _softmax_backward(log=True),
-        _aten.native_dropout.default: dropout.forward,
-        _aten.native_dropout_backward.default: dropout.backward,
-        _aten.topk.default: ops.topk,
-    }
-    for op, ours in substitutes.items():
-        table[op] = _before(ours, table.get(op))
+    traced, table = _Traced(), dict(select_decomp_table())
+    for kernel in chain.from_iterable(native.stand_ins().values()):
+        table |= {op: _before(ours, table.get(op)) for op, ours in traced.of(kernel).items()}
     settings = list_mode_options(mode or "default") | (options or {})
     # That cache ignores decompositions, and would mix our graphs up with plain Inductor's.
     with aot_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):

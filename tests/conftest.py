@@ -27,7 +27,7 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.definition.get_closest_marker("kernel"):
+    if any(map(metafunc.definition.get_closest_marker, ("kernel", "cpu_kernel"))):
         isas = [native.isa()] if metafunc.config.getoption("device") else native.supported_isas()
         metafunc.parametrize("isa", isas, indirect=True)
 

@@ -1,6 +1,5 @@
 import contextlib
 import threading
-import warnings
 
 import pytest
 import torch
@@ -8,7 +7,6 @@ import torch.nn.functional as F
 from hypothesis import given
 from hypothesis import strategies as st
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 
 import mxops
 
@@ -47,7 +45,9 @@ def test_importing_changes_nothing_and_undoing_restores_the_dispatcher():
         import mxops
         assert tables() == before and "torch._dynamo" not in sys.modules
         with mxops.accelerate():
-            assert sum(now != then for now, then in zip(tables(), before)) == 18
+            changed = {name for name, now, then in zip(names, tables(), before) if now != then}
+        listed = mxops._loader.native.stand_ins().values()
+        assert changed == {f"aten::{kernel}" for kernels in listed for kernel in kernels}
         assert tables() == before
         mxops.accelerate()
         print("exits while on")
@@ -77,10 +77,59 @@ def test_switches_and_blocks_nest():
 def test_misuse():
     with pytest.raises(TypeError, match="takes no model"):
         mxops.accelerate(nn.ReLU())
+    with pytest.raises(ValueError, match="skip has 'sofmax', which is none of: add, addmm, .*softmax"):
+        mxops.accelerate(skip=["mm", "sofmax"])
+    with pytest.raises(TypeError, match="expected only to be names, got int"):
+        mxops.accelerate(only=3)
+    with pytest.raises(TypeError, match="memory_cap to be an int of bytes, got '1GB'"):
+        mxops.accelerate(memory_cap="1GB")
+    with pytest.raises(ValueError, match="at least 0, got -1"):
+        mxops.accelerate(memory_cap=-1)
+    assert not is_on()
     with mxops.accelerate() as used:
         pass
     with pytest.raises(RuntimeError, match="has been undone"), used:
         pass
+
+
+@pytest.mark.parametrize(
+    "choice,replaced",
+    [
+        ({"only": "softmax"}, {"softmax", "softmax backward"}),
+        ({"only": ["softmax", "topk"], "skip": "softmax backward"}, {"softmax", "topk"}),
+        ({"skip": {"softmax", "memory"}}, {"dropout", "topk"}),
+        ({"only": []}, set()),
+    ],
+)
+def test_only_and_skip(choice, replaced):
+    x = torch.randn(4, 9, requires_grad=True)
+    with mxops.accelerate():
+        with mxops.accelerate(**choice) as acceleration:
+            F.dropout(x).softmax(1).topk(2).values.sum().backward()
+        assert is_on()
+    assert set(acceleration.report()) == replaced
+
+
+def test_a_child_forked_while_another_thread_switches_can_switch_and_allocate():
+    code = """
+        import os, signal, sys, threading, torch, mxops
+        sys.setswitchinterval(1e-5)
+        def switch():
+            while True:
+                with mxops.accelerate():
+                    torch.empty(1 << 20)
+        threading.Thread(target=switch, daemon=True).start()
+        for _ in range(40):
+            if not (child := os.fork()):
+                signal.alarm(20)
+                with mxops.accelerate():
+                    torch.empty(1 << 20)
+                os._exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        print("none hung", flush=True)
+        os._exit(0)
+    """
+    assert "none hung" in output_of(run_python(code))
 
 
 def test_it_reaches_other_threads_and_may_be_switched_while_they_run():
@@ -126,7 +175,7 @@ def test_transformer_layer_in_training_and_on_its_fused_inference_path():
     layer, x = nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), torch.randn(3, 7, 16)
     with mxops.accelerate() as training:
         layer(x).sum().backward()
-    assert training.report() == {"dropout": 4, "softmax": 1, "softmax backward": 1}
+    assert training.report() == {"dropout": 3, "attention": 1}
     with torch.no_grad():
         want = layer.eval()(x)
         with mxops.accelerate() as inference:
@@ -147,26 +196,6 @@ def test_dropout_is_ours(inplace, mode):
     assert (y is x) == inplace
     if mode is torch.enable_grad:
         assert_identical(torch.autograd.grad(y.sum(), leaf)[0], y)
-
-
-@pytest.mark.parametrize("reentrant", [False, True])
-def test_checkpointing_draws_the_same_masks_again(reentrant):
-    x = torch.ones(1000, requires_grad=True)
-    with warnings.catch_warnings(), mxops.accelerate():
-        warnings.simplefilter("error")
-        y = checkpoint(F.dropout, x, use_reentrant=reentrant)
-        y.sum().backward()
-    assert_identical(x.grad, y)
-
-
-def test_ending_between_a_checkpointed_forward_and_its_backward_is_not_silent():
-    x = torch.ones(1000, requires_grad=True)
-    with pytest.warns(RuntimeWarning, match="other dropout masks"), mxops.accelerate():
-        checkpoint(F.dropout, x, use_reentrant=True)
-    with mxops.accelerate():
-        y = checkpoint(F.dropout, x, use_reentrant=False)
-    with pytest.raises(RuntimeError, match="(?i)checkpoint"):
-        y.sum().backward()
 
 
 @given(
@@ -227,6 +256,17 @@ def test_gradient_of_the_sparse_operand():
         lambda: torch.ones(5000, 3) + torch.ones(2),
         lambda: torch.eye(3).to_sparse_csr() @ torch.ones(4, 2),
         lambda: torch.mv(torch.eye(3), torch.ones(4)),
+        lambda: torch.ones(4, 300).half() @ torch.ones(301, 300).half(),
+        lambda: torch.ones(4, 300).half() @ torch.ones(300, 300),
+        lambda: torch.addmm(torch.ones(7).half(), torch.ones(4, 300).half(), torch.ones(300, 300).half()),
+        lambda: torch.bmm(torch.ones(2, 4, 300).half(), torch.ones(3, 300, 300).half()),
+        lambda: F.gelu(torch.ones(5000), approximate="sigmoid"),
+        lambda: torch.multinomial(torch.arange(-1.0, 999), 1),
+        lambda: torch.multinomial(torch.zeros(999), 1),
+        lambda: torch.multinomial(torch.full((999,), torch.nan), 2, True),
+        lambda: F.scaled_dot_product_attention(torch.ones(4, 3, 2), *torch.ones(2, 2, 3, 2), dropout_p=0.1),
+        lambda: F.scaled_dot_product_attention(*torch.ones(3, 2, 3, 2), torch.ones(3, 3), 0.1, True),
+        lambda: F.scaled_dot_product_attention(*torch.ones(3, 2, 3, 2), torch.ones(3, 4), 0.1),
     ],
 )
 def test_errors_stay_torchs(call):

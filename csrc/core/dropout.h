@@ -16,9 +16,9 @@ MXOPS_INLINE void philox(typename L::Value (&word)[4], uint64_t key) {
   for (int round = 0; round < 10; ++round) {
     const auto high0 = L::mulhi(word[0], multiplier0), low0 = word[0] * multiplier0;
     const auto high1 = L::mulhi(word[2], multiplier1), low1 = word[2] * multiplier1;
-    word[0] = high1 ^ (word[1] ^ key0);
+    word[0] = high1 ^ (word[1] ^ L::splat(key0));
     word[1] = low1;
-    word[2] = high0 ^ (word[3] ^ key1);
+    word[2] = high0 ^ (word[3] ^ L::splat(key1));
     word[3] = low0;
     key0 += 0x9E3779B9u;
     key1 += 0xBB67AE85u;
@@ -39,10 +39,10 @@ MXOPS_INLINE typename L::Value keep_bits(uint64_t seed, uint64_t threshold, type
     typename L::Value digits[4] = {index_low, index_high, L::splat(draw), L::splat(0u)};
     philox<L>(digits, seed);
     MXOPS_UNROLL
-    for (const auto digit : digits) {
+    for (const auto& digit : digits) {
       const auto wanted = L::splat(uint32_t(int64_t(threshold) >> 63));
-      dropped |= open & wanted & ~digit;
-      open &= ~(digit ^ wanted);
+      dropped = dropped | (open & wanted & ~digit);
+      open = open & ~(digit ^ wanted);
       threshold <<= 1;
     }
   }

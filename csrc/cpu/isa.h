@@ -18,9 +18,17 @@ void select_isa(const std::string& name);
 
 extern Isa active_isa;
 
+inline bool has_wide_vectors() { return active_isa == Isa::avx2 || active_isa == Isa::avx512; }
+
 // One core of a Xeon gets little more from the shared cache than from memory. There, streaming stores pay
 // sooner, and so does fetching results ahead.
 bool is_xeon();
+
+// torch's MKL runs its slower code there.
+bool is_amd();
+
+// Whether the processor has instructions that multiply this half type.
+bool multiplies_natively(DType half_type);
 
 template <class Args>
 void launch(const Args& args) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <new>
 
@@ -22,6 +23,16 @@ void parallel_for(int64_t count, int64_t grain, const F& f) {
           __attribute__((noinline)) { (*static_cast<const F*>(context))(begin, end); };
   if (count / 2 >= grain && count > 1) return run_parallel(count, grain, body, &f);
   if (count > 0) body(&f, 0, count);
+}
+
+// For jobs of unequal length. Each thread calls `f(next_job)` once, and `next_job(job)` gives it a number
+// below `count` until it returns false.
+template <class F>
+void parallel_jobs(int64_t count, int64_t grain, const F& f) {
+  std::atomic<size_t> next = 0;
+  parallel_for(count, grain, [&](int64_t, int64_t) {
+    f([&](int64_t& job) { return (job = next.fetch_add(1, std::memory_order_relaxed)) < count; });
+  });
 }
 
 // The grain, in items of `cost` each, for work that is worth a thread from `worthwhile` on.

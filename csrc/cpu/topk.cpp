@@ -2,32 +2,13 @@
 // the work gives it.
 #include "kernel/topk.h"
 
+#include "cpu/order.h"
 #include "cpu/topk_select.h"
 
 namespace mxops::cpu {
 namespace {
 
 constexpr int64_t kGrain = 16384;
-
-// Larger keys win. Both zeros share a key, and so do all NaNs.
-template <class T>
-struct Order {
-  using Key = IntOf<T>;
-  Key flip;  // all ones to prefer small values
-
-  MXOPS_INLINE Vec<Key> keys(Vec<Acc<T>> values) const {
-    if constexpr (std::is_integral_v<T>) {
-      return values ^ flip;
-    } else {
-      const Vec<Key> negative = values < 0;  // false for NaN and -0
-      const auto infinity = Vec<Key>(splat(std::numeric_limits<Acc<T>>::infinity()));
-      const Vec<Key> magnitude = min(Vec<Key>(abs(values)), infinity + 1);
-      return magnitude ^ negative ^ flip;
-    }
-  }
-
-  MXOPS_INLINE Key key(const T* value) const { return keys(splat(load_one(value)))[0]; }
-};
 
 // Finds a row's best k in two passes. The first keeps the maximum of each small group. The k-th best of those
 // is a bound that k elements reach, so the second pass visits only the few groups whose maximum reaches it.

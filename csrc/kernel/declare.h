@@ -18,14 +18,18 @@ class Stream;
 
 }  // namespace mxops::cuda
 
-#define MXOPS_DECLARE_KERNEL(Args)          \
+// For an operator that leaves CUDA tensors to torch.
+#define MXOPS_DECLARE_CPU_KERNEL(Args)      \
   namespace cpu {                           \
   void run(On<Isa::baseline>, const Args&); \
   void run(On<Isa::avx2>, const Args&);     \
   void run(On<Isa::avx512>, const Args&);   \
   void run(On<Isa::neon>, const Args&);     \
   }                                         \
-  namespace cuda {                          \
-  void run(Stream&, const Args&);           \
-  }                                         \
   static_assert(true)
+
+#define MXOPS_DECLARE_KERNEL(Args) \
+  namespace cuda {                 \
+  void run(Stream&, const Args&);  \
+  }                                \
+  MXOPS_DECLARE_CPU_KERNEL(Args)

@@ -1,16 +1,40 @@
-// The switch behind mxops.accelerate(). The caller holds the GIL, which keeps calls apart.
+// The operators that mxops.accelerate() can replace. This is the only list of them: the stand_in_*.cpp files
+// fill it, and Python reads it.
 #pragma once
 
-#include <cstdint>
-#include <utility>
+#include <torch/library.h>
+
+#include <atomic>
 #include <vector>
 
 namespace mxops::ops::accelerate {
 
-// Returns whether this left a checkpointed dropout that backward has yet to draw again.
-bool set_enabled(bool enabled);
+// Under the name that users see. It may stand in for several of torch's kernels.
+class Operator {
+ public:
+  struct Kernel {
+    const char* aten_name;
+    c10::DispatchKey key;
+    torch::CppFunction (*function)();
+  };
 
-// By torch's operator, since the process began.
-std::vector<std::pair<const char*, int64_t>> replaced_calls();
+  explicit Operator(const char* shown_name);
+
+  // The caller holds the GIL, which keeps calls apart.
+  void set_enabled(bool wanted);
+
+  const char* name;
+  std::vector<Kernel> kernels;
+  std::atomic<int64_t> calls = 0;  // served since the process began
+  std::atomic<bool> enabled = false;
+  // A backward pass may have to repeat one of its random draws, so it stays in the dispatcher for good.
+  std::atomic<bool> pinned = false;
+  bool draws = false;
+
+ private:
+  torch::Library* library_ = nullptr;  // not destroyed at exit, when the dispatcher may be gone
+};
+
+std::vector<Operator*>& operators();
 
 }  // namespace mxops::ops::accelerate

@@ -10,6 +10,7 @@
 #include <cstdlib>
 
 #include "cpu/isa.h"
+#include "ops/memory_reuse.h"
 
 namespace mxops {
 namespace {
@@ -23,10 +24,11 @@ namespace {
 class ResultAllocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(size_t bytes) override {
+    if (memory_reuse::serves(bytes)) return memory_reuse::allocator()->allocate(bytes);
     // From 32 MB on, glibc maps fresh pages for each block, so wider alignment costs only addresses.
     const uintptr_t alignment = bytes < (32 << 20) ? 64 : 2 << 20;
     void* block = bytes ? std::malloc(bytes + alignment) : nullptr;
-    if (!block) return c10::GetDefaultCPUAllocator()->allocate(bytes);  // which words the error
+    if (!block) return c10::GetCPUAllocator()->allocate(bytes);  // which words the error
     const uintptr_t start = (reinterpret_cast<uintptr_t>(block) + alignment) & -alignment;
     void** data = reinterpret_cast<void**>(start);
     data[-1] = block;
@@ -53,7 +55,7 @@ class ResultAllocator final : public c10::Allocator {
 c10::Allocator* result_allocator() {
   static auto* const ours = new ResultAllocator;  // never destroyed, since tensors may outlive this library
   c10::Allocator* current = c10::GetCPUAllocator();
-  return current == c10::GetDefaultCPUAllocator() ? ours : current;
+  return current == c10::GetDefaultCPUAllocator() || current == memory_reuse::allocator() ? ours : current;
 }
 
 constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);

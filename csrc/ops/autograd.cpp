@@ -13,8 +13,11 @@ using torch::autograd::variable_list;
 
 variable_list run_rule(Gradients (*rule)(const Backward&), const Backward& backward) {
   const SerialAfterFork serial;
-  const Gradients gradients = backward.grad.defined() ? rule(backward) : Gradients{};
-  return {gradients.begin(), gradients.begin() + backward.input_shapes.size()};
+  const size_t inputs = backward.input_shapes.size();
+  if (std::ranges::none_of(backward.grads, &at::Tensor::defined)) return variable_list(inputs);
+  const Gradients gradients = rule(backward);
+  TORCH_INTERNAL_ASSERT(gradients.size() == inputs);
+  return {gradients.begin(), gradients.end()};
 }
 
 class RuleNode final : public torch::autograd::Node {
@@ -22,13 +25,13 @@ class RuleNode final : public torch::autograd::Node {
   explicit RuleNode(const Recording& recording)
       : name_(recording.name), rule_(recording.rule), constants_(recording.constants) {
     for (const at::Tensor& input : recording.inputs) {
-      add_next_edge(torch::autograd::impl::gradient_edge(input));
+      add_next_edge(input.defined() ? torch::autograd::impl::gradient_edge(input) : torch::autograd::Edge());
       input_shapes_.emplace_back(input.sym_sizes().begin(), input.sym_sizes().end());
     }
   }
 
   void save(const at::Tensor& tensor, bool is_result) {
-    if (is_result) result_slot_ = saved_.size();
+    is_result_.push_back(is_result);
     saved_.emplace_back(tensor, is_result);
   }
 
@@ -41,7 +44,7 @@ class RuleNode final : public torch::autograd::Node {
 
   void compiled_args(compiled::CompiledNodeArgs& args) const override {
     args.collect(std::string(name_));
-    for (size_t i = 0; i < saved_.size(); ++i) args.collect(saved_[i], i == result_slot_);
+    for (size_t i = 0; i < saved_.size(); ++i) args.collect(saved_[i], is_result_[i]);
     for (const auto& constant : constants_) args.collect(constant, /*nested=*/true);  // by value
     for (const Shape& shape : input_shapes_) args.collect(c10::SymIntArrayRef(shape));
     for (const bool is_wanted : wanted()) args.collect(is_wanted);
@@ -63,7 +66,7 @@ class RuleNode final : public torch::autograd::Node {
     }
     const auto function = [rule = rule_, constants = constants_, wanted = wanted(), tensors = saved_.size()](
                               const variable_list& grad, const std::vector<c10::IValue>& packed) {
-      Backward backward{grad[0], {}, constants, {}, wanted};
+      Backward backward{grad[0], grad, {}, constants, {}, wanted};
       std::vector<Shape> shapes;
       for (size_t i = 0; i < tensors; ++i) backward.saved.push_back(packed[i].toTensor());
       for (size_t i = tensors; i < packed.size(); ++i) shapes.emplace_back(packed[i].toSymIntVector());
@@ -86,19 +89,21 @@ class RuleNode final : public torch::autograd::Node {
  private:
   variable_list apply(variable_list&& grads) override {
     const std::lock_guard<std::mutex> lock(mutex_);
-    return run_rule(rule_, {std::move(grads[0]), unpack(), constants_, input_shapes_, wanted()});
+    return run_rule(rule_, {grads[0], grads, unpack(), constants_, input_shapes_, wanted()});
   }
 
   c10::SmallVector<at::Tensor, 4> unpack() {
     c10::SmallVector<at::Tensor, 4> tensors;
     for (size_t i = 0; i < saved_.size(); ++i) {
-      tensors.push_back(i == result_slot_ ? saved_[i].unpack(getptr()) : saved_[i].unpack());
+      tensors.push_back(is_result_[i] ? saved_[i].unpack(getptr()) : saved_[i].unpack());
     }
     return tensors;
   }
 
-  std::array<bool, 2> wanted() const {
-    return {task_should_compute_output(0), num_outputs() > 1 && task_should_compute_output(1)};
+  c10::SmallVector<bool, 4> wanted() const {
+    c10::SmallVector<bool, 4> flags;
+    for (size_t i = 0; i < num_outputs(); ++i) flags.push_back(task_should_compute_output(i));
+    return flags;
   }
 
   const char* name_;
@@ -106,7 +111,7 @@ class RuleNode final : public torch::autograd::Node {
   c10::SmallVector<c10::IValue, 3> constants_;
   c10::SmallVector<Shape, 2> input_shapes_;
   std::vector<torch::autograd::SavedVariable> saved_;
-  size_t result_slot_ = -1;
+  c10::SmallVector<bool, 8> is_result_;
 };
 
 // torch holds nodes by shared_ptr up to some release, and by intrusive_ptr after it.
@@ -121,21 +126,28 @@ auto make_node(const Recording& recording) {
 
 }  // namespace
 
-void differentiate(const at::Tensor& result, const Recording& recording,
-                   c10::function_ref<at::Tensor()> tangent_of_result) {
+void differentiate(c10::ArrayRef<at::Tensor> results, const Recording& recording,
+                   c10::function_ref<Gradients()> tangents_of_results) {
   const auto any_input = [&](auto test) {
     return std::any_of(recording.inputs.begin(), recording.inputs.end(), test);
   };
   const auto node = any_input(needs_gradient<at::Tensor>) ? make_node<RuleNode>(recording) : nullptr;
   // Mixed second derivatives need this order: the tangent sees the result's history, and the saved result
   // has its tangent.
-  if (node) torch::autograd::set_history(result, node);
+  for (size_t i = 0; node && i < results.size(); ++i) torch::autograd::set_history(results[i], node);
   if (any_input(has_tangent<at::Tensor>)) {
     const SerialAfterFork serial;
-    result._set_fw_grad(tangent_of_result(), 0, false);
+    const Gradients tangents = tangents_of_results();
+    TORCH_INTERNAL_ASSERT(tangents.size() == results.size());
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (tangents[i].defined()) results[i]._set_fw_grad(tangents[i], 0, false);
+    }
   }
   if (!node) return;
-  for (const at::Tensor& tensor : recording.saved) node->save(tensor, tensor.is_same(result));
+  for (const at::Tensor& tensor : recording.saved) {
+    node->save(tensor, std::ranges::any_of(results,
+                                           [&](const at::Tensor& result) { return tensor.is_same(result); }));
+  }
 }
 
 }  // namespace mxops

@@ -7,36 +7,45 @@
 #include <c10/core/GradMode.h>
 #include <c10/util/FunctionRef.h>
 
-#include <array>
-
 #include "ops/runtime.h"
 
 namespace mxops {
 
-// An operator has one differentiable result, and at most two differentiable inputs.
-using Gradients = std::array<at::Tensor, 2>;
+// One for each differentiable input, or for each differentiable result. Undefined stands for zero.
+using Gradients = c10::SmallVector<at::Tensor, 4>;
 using Shape = c10::SmallVector<c10::SymInt, 5>;
 
 // What a backward rule gets.
 struct Backward {
-  at::Tensor grad;
+  const at::Tensor& grad;           // of the first result
+  c10::ArrayRef<at::Tensor> grads;  // of all results; at least one is defined
   c10::SmallVector<at::Tensor, 4> saved;
   c10::ArrayRef<c10::IValue> constants;
   c10::ArrayRef<Shape> input_shapes;
-  std::array<bool, 2> wanted;
+  c10::SmallVector<bool, 4> wanted;
 };
 
 struct Recording {
   const char* name;
   Gradients (*rule)(const Backward&);
-  std::initializer_list<at::Tensor> inputs;
-  std::initializer_list<at::Tensor> saved;  // may hold the result, and undefined tensors
+  std::initializer_list<at::Tensor> inputs;  // undefined where an optional one is absent
+  std::initializer_list<at::Tensor> saved;   // may hold results, and undefined tensors
   std::initializer_list<c10::IValue> constants;
 };
 
-// Gives `result` a grad_fn if an input needs a gradient, and a tangent if an input has one.
-void differentiate(const at::Tensor& result, const Recording& recording,
-                   c10::function_ref<at::Tensor()> tangent_of_result);
+// Gives the results a grad_fn if an input needs a gradient, and tangents if an input has one.
+void differentiate(c10::ArrayRef<at::Tensor> results, const Recording& recording,
+                   c10::function_ref<Gradients()> tangents_of_results);
+
+inline void differentiate(const at::Tensor& result, const Recording& recording,
+                          c10::function_ref<at::Tensor()> tangent_of_result) {
+  differentiate(c10::ArrayRef<at::Tensor>(&result, 1), recording,
+                [&] { return Gradients{tangent_of_result()}; });
+}
+
+inline std::optional<at::Tensor> if_defined(const at::Tensor& tensor) {
+  return tensor.defined() ? std::optional(tensor) : std::nullopt;
+}
 
 template <class... Tensors>
 bool needs_gradient(const Tensors&... tensors) {

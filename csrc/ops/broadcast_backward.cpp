@@ -94,7 +94,7 @@ bool is_known_equal(c10::SymIntArrayRef first, c10::SymIntArrayRef second) {
 Gradients rule(const Backward& backward) {
   const auto op = static_cast<Binary>(backward.constants[0].toInt());
   const Tensor &g = backward.grad, &a = backward.saved[0], &b = backward.saved[1], &out = backward.saved[2];
-  Gradients gradients;
+  Gradients gradients(2);
   for (const int side : {0, 1}) {
     if (!backward.wanted[side]) continue;
     const c10::SymIntArrayRef shape = backward.input_shapes[side];

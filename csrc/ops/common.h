@@ -118,17 +118,20 @@ inline Tensor densely_packed(const Tensor& x) { return x.is_non_overlapping_and_
 
 inline const std::vector<at::Tag> kTags{at::Tag::pt2_compliant_tag};
 
+enum class Devices { cpu, cpu_and_cuda };
+
 // Registers an operator for the devices that have kernels, and as a composite for every other one.
-template <auto Kernel, auto Composite>
+template <auto Kernel, auto Composite, Devices Served = Devices::cpu_and_cuda>
 void register_devices(torch::Library& library, const char* name) {
   library.impl(name, torch::dispatch(c10::DispatchKey::CPU, TORCH_FN(Kernel)));
-  if (kHasCuda) library.impl(name, torch::dispatch(c10::DispatchKey::CUDA, TORCH_FN(Kernel)));
+  if (kHasCuda && Served == Devices::cpu_and_cuda)
+    library.impl(name, torch::dispatch(c10::DispatchKey::CUDA, TORCH_FN(Kernel)));
   library.impl(name, torch::dispatch(c10::DispatchKey::CompositeExplicitAutograd, TORCH_FN(Composite)));
 }
 
-template <auto Kernel, auto Composite, auto Autograd>
+template <auto Kernel, auto Composite, auto Autograd, Devices Served = Devices::cpu_and_cuda>
 void register_kernels(torch::Library& library, const char* name) {
-  register_devices<Kernel, Composite>(library, name);
+  register_devices<Kernel, Composite, Served>(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(Autograd)));
 }
 

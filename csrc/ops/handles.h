@@ -56,6 +56,9 @@ using TopKOp = Op<"topk", std::tuple<Tensor, Tensor>(const Tensor&, c10::SymInt,
 using SparseDotOp = Op<"sparse_dot", Tensor(const Tensor&, const Tensor&, bool)>;
 using CsrDotOp =
     Op<"csr_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, c10::SymInt, const Tensor&, bool)>;
+using AttentionOp = Op<"attention", Tensor(const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&,
+                                           double, bool, std::optional<double>, bool)>;
+using ProductOp = Op<"_product", Tensor(const Tensor&, const Tensor&, const OptionalTensor&)>;
 using QuantizeOp = Op<"quantize_2bit", Tensor(const Tensor&, const Tensor&, double)>;
 using DequantizeOp = Op<"dequantize_2bit", Tensor(const Tensor&, c10::SymInt, double)>;
 

@@ -124,7 +124,7 @@ Tensor backward_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Ten
 
 template <bool Log>
 Gradients rule(const Backward& b) {
-  const OptionalTensor length = b.saved[1].defined() ? OptionalTensor(b.saved[1]) : std::nullopt;
+  const OptionalTensor length = if_defined(b.saved[1]);
   return {
       BackwardOp::call(b.grad, b.saved[0], b.constants[0].toInt(), b.constants[1].toDouble(), length, Log)};
 }

@@ -77,6 +77,20 @@ def _dropout(shape: Shape, p: float, backward: bool = False) -> Case:
     return Case(label, call(mxops.dropout), {"torch": call(torch.nn.functional.dropout)}, x, check)
 
 
+def _attention(shape: Shape, p: float) -> Case:
+    x, ones = torch.randn(shape), torch.ones(shape)
+
+    def call(attention: Callable[..., Tensor]) -> Call:
+        return _with_backward(lambda value: attention(x, x, value, dropout_p=p, is_causal=True), x, ones)
+
+    def check(ours: Tensor, theirs: Tensor) -> None:
+        # The masks differ, but the weights of each query add up to 1 on average.
+        torch.testing.assert_close(ours.mean(), theirs.mean(), rtol=0.05 if p else 1e-4, atol=0)
+
+    theirs = call(torch.nn.functional.scaled_dot_product_attention)
+    return Case(f"{_label(x)} causal p={p} +backward", call(mxops.attention), {"torch": theirs}, x, check)
+
+
 _ONNX_NAMES = {
     "add": "Add",
     "sub": "Sub",
@@ -198,6 +212,7 @@ CASES: dict[str, list[partial[Case]]] = {
         partial(_dropout, _HIDDEN, 0.1),
         partial(_dropout, _HIDDEN, 0.1, True),
     ],
+    "attention": [partial(_attention, (4, 12, 256, 64), 0.0), partial(_attention, (4, 12, 256, 64), 0.1)],
     "broadcast_add": [
         partial(_broadcast, "add", _IMAGES, (64, 1, 1)),
         partial(_broadcast, "add", (8, 32), (32,)),

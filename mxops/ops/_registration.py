@@ -67,8 +67,8 @@ def batch_first(info: BatchInfo, tensor: Tensor, dim: int | None) -> Tensor:
 
 
 def map_over_batch(
-    op: Callable[..., Tensor], info: BatchInfo, in_dims: Sequence[Any], *args: Any
-) -> tuple[Tensor, int]:
+    op: Callable[..., Any], info: BatchInfo, in_dims: Sequence[Any], *args: Any
+) -> tuple[Any, Any]:
     """A vmap rule for arguments that the kernel cannot take as a batch."""
     results = [
         op(
@@ -79,7 +79,9 @@ def map_over_batch(
         )
         for i in range(info.batch_size)
     ]
-    return torch.stack(results), 0
+    if isinstance(results[0], Tensor):
+        return torch.stack(results), 0
+    return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
 
 
 def autocast_to_float32(name: str) -> None:

@@ -107,6 +107,12 @@ Array Array::random(DType dtype, int64_t size, bool special, bool skewed) {
 double Array::operator[](int64_t i) const { return read(dtype, &bytes_[skew_ + i * size_of(dtype)]); }
 void Array::set(int64_t i, double value) { write(dtype, &bytes_[skew_ + i * size_of(dtype)], value); }
 
+std::vector<double> Array::values() const {
+  std::vector<double> all(size);
+  for (int64_t i = 0; i < size; ++i) all[i] = (*this)[i];
+  return all;
+}
+
 void expect(const char* name, bool holds) {
   if (!holds) std::printf("failed: %s\n", name);
   ++(holds ? passed : failed);
@@ -145,10 +151,17 @@ int64_t Broadcasting::offset(int64_t position) const {
 }
 
 int main(int argc, char** argv) {
-  const std::map<std::string, void (*)()> families{{"broadcast", test_broadcast}, {"dropout", test_dropout},
-                                                   {"exchange", test_exchange},   {"exp", test_exp},
-                                                   {"softmax", test_softmax},     {"sparse", test_sparse},
-                                                   {"topk", test_topk},           {"two_bit", test_two_bit}};
+  std::map<std::string, void (*)()> families{{"broadcast", test_broadcast}, {"dropout", test_dropout},
+                                             {"exchange", test_exchange},   {"exp", test_exp},
+                                             {"softmax", test_softmax},     {"sparse", test_sparse},
+                                             {"topk", test_topk},           {"two_bit", test_two_bit}};
+#ifndef TEST_CUDA
+  families.insert({{"attention", test_attention},
+                   {"multinomial", test_multinomial},
+                   {"pointwise", test_pointwise},
+                   {"product", test_product},
+                   {"sort", test_sort}});
+#endif
   for (const auto& [name, test] : families) {
     random_bits.seed(0);
     if (argc == 1 || std::find(argv + 1, argv + argc, name) != argv + argc) test();

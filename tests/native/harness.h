@@ -1,15 +1,24 @@
 // What the cases share: arrays of any dtype, the call of a kernel, and comparisons.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cmath>
 #include <functional>
+#include <memory>
+#include <numeric>
 #include <vector>
 
+#include "kernel/attention.h"
 #include "kernel/broadcast.h"
 #include "kernel/dropout.h"
 #include "kernel/exchange.h"
 #include "kernel/exp.h"
+#include "kernel/multinomial.h"
+#include "kernel/pointwise.h"
+#include "kernel/product.h"
 #include "kernel/softmax.h"
+#include "kernel/sort.h"
 #include "kernel/sparse.h"
 #include "kernel/topk.h"
 #include "kernel/two_bit.h"
@@ -50,6 +59,7 @@ class Array {
   static Array random(DType dtype, int64_t size, bool special = false, bool skewed = false);
 
   double operator[](int64_t i) const;
+  std::vector<double> values() const;
   void set(int64_t i, double value);
   void* data() const { return const_cast<uint8_t*>(bytes_.data()) + skew_; }
 
@@ -97,3 +107,10 @@ void test_softmax();
 void test_sparse();
 void test_topk();
 void test_two_bit();
+
+// Of kernels that only the CPU has.
+void test_attention();
+void test_multinomial();
+void test_pointwise();
+void test_product();
+void test_sort();

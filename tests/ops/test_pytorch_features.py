@@ -27,6 +27,11 @@ def masked(x, filler):
     return x.masked_fill(torch.arange(x.shape[-1]) >= LENGTH[:, None], filler)
 
 
+def plain_attention(*arguments):
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH):
+        return torch.nn.functional.scaled_dot_product_attention(*arguments)
+
+
 class Sample(NamedTuple):
     name: str
     arguments: Callable  # from the differentiable tensors to all of the operator's arguments
@@ -84,6 +89,12 @@ SAMPLES = [
         lambda v, b: dense(v).t() @ b,
         lambda n: [(6,), (4,)],
     ),
+    Sample(
+        "attention",
+        lambda q, kv: (q, kv, kv.flip(-1), kv[..., 0], 0.0, False, None, True),
+        lambda q, kv: plain_attention(q, kv, kv.flip(-1), kv[..., 0]),
+        lambda n: [(2, 3, 2), (1, n, 2)],
+    ),
     Sample("csr_sum", lambda v: (CROW, COL, v, 5, 0), lambda v: dense(v).sum(0), lambda n: [(6,)]),
     Sample("csr_mean", lambda v: (CROW, COL, v, 5, 1), lambda v: dense(v).mean(1), lambda n: [(6,)]),
 ]
@@ -102,7 +113,7 @@ def value_and_gradients(function, inputs):
 
 def test_every_public_operator_has_a_sample_or_tests_of_its_own():
     own = {"nn", "dropout", "quantize_2bit", "dequantize_2bit", "sparse_dot", "sparse_sum", "sparse_mean"}
-    own |= {"accelerate", "Acceleration"}
+    own |= {"accelerate", "Acceleration", "kept_memory", "release_memory"}
     assert {sample.name for sample in SAMPLES} | own == set(mxops.__all__)
 
 
@@ -120,6 +131,13 @@ def test_opcheck(sample):
         ("dropout", lambda x: (x.requires_grad_(), 0.3, True, [0])),
         ("dropout", lambda x: (x.requires_grad_(), 0.3, False)),
         ("_seeded_dropout", lambda x: (x.t()[::2].requires_grad_(), torch.tensor(3), 0.3, [])),
+        ("attention", lambda x: (x.requires_grad_(), x, x, None, 0.3, True)),
+        (
+            "_attention",
+            lambda x: (*[x[None, None].requires_grad_()] * 3, None, torch.tensor(3), 0.3, True, None),
+        ),
+        ("_attention_kept", lambda x: (torch.tensor(3), [1, 2, 3, 4], 0.3)),
+        ("_product", lambda x: (x.requires_grad_(), torch.ones(5, 2), torch.ones(2))),
         ("_softmax_backward", lambda x: (x, x.softmax(0), 0, 2.0, None, False)),
         ("_broadcast_backward", lambda x: (x, x + 1, [5])),
         ("_csr_sampled_dot", lambda x: (CROW, COL, x.requires_grad_(), torch.ones(5, 5))),
@@ -197,7 +215,8 @@ def test_vmap_over_lengths_and_zero_dimensional_samples():
     assert_close(torch.vmap(mxops.broadcast_mul)(x, scales), torch.stack([r * s for r, s in zip(x, scales)]))
 
 
-@each_sample
+# Attention's own tests hold it against torch's fused kernel, which rounds as it does.
+@pytest.mark.parametrize("sample", [s for s in SAMPLES if s.name != "attention"], ids=lambda s: s.name)
 def test_autocast(sample):
     inputs = sample.inputs(dtype=torch.float32)
     with torch.autocast("cpu", torch.bfloat16):

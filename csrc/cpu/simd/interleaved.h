@@ -33,6 +33,18 @@ struct Interleaved {
   MXOPS_INLINE Interleaved operator*(const Interleaved& other) const {
     return of([&](int i) { return part[i] * other.part[i]; });
   }
+  MXOPS_INLINE Interleaved operator&(const Interleaved& other) const {
+    return of([&](int i) { return part[i] & other.part[i]; });
+  }
+  MXOPS_INLINE Interleaved operator|(const Interleaved& other) const {
+    return of([&](int i) { return part[i] | other.part[i]; });
+  }
+  MXOPS_INLINE Interleaved operator^(const Interleaved& other) const {
+    return of([&](int i) { return part[i] ^ other.part[i]; });
+  }
+  MXOPS_INLINE Interleaved operator~() const {
+    return of([&](int i) { return ~part[i]; });
+  }
 };
 
 // The counterpart of AllLanes.
@@ -50,6 +62,10 @@ struct InterleavedLanes {
   static MXOPS_INLINE Value max(Value a, Value b) {
     return Value::of([&](int i) { return cpu::max(a.part[i], b.part[i]); });
   }
+  static MXOPS_INLINE Value mulhi(Value a, Value b) {
+    return Value::of([&](int i) { return cpu::mulhi(a.part[i], b.part[i]); });
+  }
+  static MXOPS_INLINE bool any(Value v) { return AllLanes<S>::any(v.part[0] | v.part[1]); }
   static MXOPS_INLINE Value to_exponent(Value v) {
     return Value::of([&](int i) { return AllLanes<S>::to_exponent(v.part[i]); });
   }

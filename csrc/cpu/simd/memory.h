@@ -7,7 +7,8 @@
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {
 
-// How many lanes an access covers. A partial one touches no memory past its `count` elements.
+// How many lanes an access covers. A partial one touches no memory past its `count` elements, and a
+// partial store has fewer than a vector's.
 struct Full {};
 struct Partial {
   int count;
@@ -106,6 +107,15 @@ MXOPS_INLINE void store(T* to, Vec<Acc<T>> v, Extent extent = {}) {
     copy_short<sizeof(stored) / 2, sizeof(T)>(to, &stored, extent.count * sizeof(T));
 #endif
   }
+}
+
+// Keeps GCC from loading a value again for each of its uses.
+template <class V>
+MXOPS_INLINE V in_register(V v) {
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512)
+  asm("" : "+v"(v));
+#endif
+  return v;
 }
 
 // `v` with `filler` in the lanes past the extent.

@@ -50,6 +50,12 @@ using Target = On<Isa::MXOPS_TARGET>;
 
 inline constexpr int kVectorBytes = MXOPS_VECTOR_BYTES;
 
+#if MXOPS_VECTOR_BYTES == 64 || defined(__aarch64__)
+inline constexpr int kVectorRegisters = 32;
+#else
+inline constexpr int kVectorRegisters = 16;
+#endif
+
 // Lanes in a vector of T's accumulator type.
 template <class T>
 inline constexpr int kLanes = kVectorBytes / sizeof(Acc<T>);

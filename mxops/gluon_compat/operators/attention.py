@@ -7,6 +7,7 @@ from torch import Tensor
 
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._checks import floating, has_rank, same_dtype
+from mxops.gluon_compat.operators._product import matmul
 from mxops.gluon_compat.operators._table import operator
 
 
@@ -21,12 +22,12 @@ def _parts(projections: Tensor, heads: int, count: int) -> tuple[Tensor, ...]:
 
 
 def _scores(queries: Tensor, keys: Tensor) -> Tensor:
-    return (queries * queries.shape[2] ** -0.5).bmm(keys.mT)
+    return matmul(queries * queries.shape[2] ** -0.5, keys.mT)
 
 
 def _attend(attention: Tensor, values: Tensor, heads: int) -> Tensor:
     same_dtype(values, attention)
-    return attention.bmm(values).transpose(0, 1).reshape(attention.shape[1], -1, heads * values.shape[2])
+    return matmul(attention, values).transpose(0, 1).reshape(attention.shape[1], -1, heads * values.shape[2])
 
 
 @operator("_contrib_interleaved_matmul_selfatt_qk")

@@ -9,6 +9,7 @@ from torch.nn.functional import linear
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import floating, has_shape, same_dtype
+from mxops.gluon_compat.operators._product import is_worth_our_kernel, product
 from mxops.gluon_compat.operators._table import Attributes, operator
 
 
@@ -44,7 +45,11 @@ def fully_connected(
         if bias.shape != (num_hidden, 1):  # a column, so that it can be row-sparse
             has_shape("bias", bias, (num_hidden,))
         bias = bias[:, 0]
-    return linear(data, weight, bias)
+    if not is_worth_our_kernel(weight):
+        return linear(data, weight, bias)
+    if data.dim() == 2:
+        return product(data, weight.t(), bias)
+    return product(data.reshape(-1, weight.size(1)), weight.t(), bias).view(*data.shape[:-1], num_hidden)
 
 
 _TABLE_RULES = {

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat.operators._checks import floating, has_rank, same_dtype
+from mxops.gluon_compat.operators._product import matmul
 from mxops.gluon_compat.operators._table import operator
 
 _Storage = Literal[None, "csr", "default", "row_sparse"]
@@ -38,7 +39,7 @@ def dot(
         raise _misfit(lhs, rhs)
     if rhs.dim() > 2:
         return torch.tensordot(lhs, rhs, 1)
-    return lhs.matmul(rhs).reshape(1) if are_vectors else lhs.matmul(rhs)
+    return lhs.matmul(rhs).reshape(1) if are_vectors else matmul(lhs, rhs)
 
 
 @operator("batch_dot")
@@ -63,7 +64,7 @@ def batch_dot(
         rhs = rhs.mT
     if lhs.shape[-1] != rhs.shape[-2]:
         raise _misfit(lhs, rhs)
-    return lhs.bmm(rhs) if lhs.dim() == 3 else lhs.matmul(rhs)
+    return matmul(lhs, rhs)
 
 
 @operator("khatri_rao", count_attribute="num_args")

@@ -1,0 +1,20 @@
+// Keeps large freed blocks for the next tensors, since the system clears and maps every fresh page.
+#pragma once
+
+#include <c10/core/Allocator.h>
+
+namespace mxops::memory_reuse {
+
+// The most that is kept, in bytes. 0 turns reuse off and gives everything back.
+void set_cap(size_t bytes);
+
+size_t kept_bytes();
+
+// Gives back all that is kept, and returns how much that was.
+size_t release();
+
+bool serves(size_t bytes);
+
+c10::Allocator* allocator();
+
+}  // namespace mxops::memory_reuse

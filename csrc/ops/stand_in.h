@@ -1,0 +1,73 @@
+// Stand-ins for torch's own CPU kernels. Each takes the place of a kernel at that kernel's own dispatch key,
+// so autograd, autocast and tracing see no change. What it does not serve, bad arguments included, it hands
+// to the kernel that it displaced.
+#pragma once
+
+#include <ATen/TensorSubclassLikeUtils.h>
+
+#include "ops/accelerate.h"
+#include "ops/common.h"
+
+namespace mxops::ops::accelerate {
+
+using Key = c10::DispatchKey;
+
+template <Name TorchName>
+Operator& named() {
+  static auto* const one = new Operator(TorchName.text);
+  return *one;
+}
+
+struct StandIn {};
+
+template <Name TorchName, auto Function>
+StandIn stand_in(const char* aten_name, Key key = Key::CPU) {
+  named<TorchName>().kernels.push_back(
+      {aten_name, key, [] { return torch::CppFunction(TORCH_FN(Function)); }});
+  return {};
+}
+
+// For one that uses random numbers otherwise than torch does. It has to ask `draws_ours`.
+template <Name TorchName, auto Function>
+StandIn drawing_stand_in(const char* aten_name, Key key = Key::CPU) {
+  named<TorchName>().draws = true;
+  return stand_in<TorchName, Function>(aten_name, key);
+}
+
+template <Name TorchName>
+void count() {
+  named<TorchName>().calls.fetch_add(1, std::memory_order_relaxed);
+}
+
+// Counts a call of torch's operator, and makes it one of ours.
+template <Name TorchName, class Ours, class... Args>
+auto replace(Args&&... args) {
+  count<TorchName>();
+  return Ours::call(std::forward<Args>(args)...);
+}
+
+// An ordinary dense tensor on the CPU, with elements.
+bool is_ordinary(const auto& x) {
+  if constexpr (requires { x.has_names(); }) {
+    if (x.has_names()) return false;
+  }
+  return x.is_cpu() && x.layout() == at::kStrided && !x.is_nested() &&
+         !x.key_set().has_any(at::kTensorSubclassLike) && !x._is_zerotensor() && x.numel() > 0;
+}
+
+inline bool holds_floats(const Tensor& x) { return is_kernel_float(x.scalar_type()) && is_ordinary(x); }
+
+// A dispatch mode, as in tracing, should see torch's operators and not ours.
+inline bool is_plain(const Tensor& x) {
+  return !c10::impl::dispatch_mode_enabled() && holds_floats(x) && !x.is_neg();
+}
+
+inline bool has_rows(const Tensor& x, int64_t dim) { return is_plain(x) && -x.dim() <= dim && dim < x.dim(); }
+
+inline bool are_alike(const Tensor& x, const Tensor& y) {
+  return is_plain(y) && x.scalar_type() == y.scalar_type() && x.sizes() == y.sizes();
+}
+
+inline bool is_real(const at::Scalar& number) { return number.isFloatingPoint() || number.isIntegral(false); }
+
+}  // namespace mxops::ops::accelerate

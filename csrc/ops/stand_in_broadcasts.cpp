@@ -1,0 +1,66 @@
+// Stand-ins for arithmetic between two shapes.
+#include <ATen/ExpandUtils.h>
+#include <ATen/ops/add_cpu_dispatch.h>
+#include <ATen/ops/div_cpu_dispatch.h>
+#include <ATen/ops/maximum_cpu_dispatch.h>
+#include <ATen/ops/minimum_cpu_dispatch.h>
+#include <ATen/ops/mul_cpu_dispatch.h>
+#include <ATen/ops/sub_cpu_dispatch.h>
+
+#include "ops/stand_in.h"
+
+namespace mxops::ops::accelerate::broadcasts {
+namespace {
+
+// Along long rows torch runs at the speed of memory already. It loses on short rows, and on results so large
+// that their pages are fresh each time.
+bool broadcast_wins(const Tensor& a, const Tensor& b) {
+  constexpr int64_t kLeastElements = 4096, kLongRow = 128, kFreshBytes = 32 << 20;
+  if (a.numel() < 2 || b.numel() < 2 || a.sizes() == b.sizes() || a.scalar_type() != b.scalar_type())
+    return false;
+  if (a.numel() < kLeastElements / b.numel() || !is_plain(a) || !is_plain(b)) return false;
+  if (!at::are_expandable(a.sizes(), b.sizes())) return false;
+  const at::DimVector shape = at::infer_size_dimvector(a.sizes(), b.sizes());
+  const Tensor& larger = a.numel() < b.numel() ? b : a;
+  const bool row_major = a.is_contiguous() && b.is_contiguous();
+  if (!row_major && (larger.sizes() != shape || !larger.is_non_overlapping_and_dense())) return false;
+  at::DimVector order(shape.size());
+  std::iota(order.rbegin(), order.rend(), 0);
+  const Layout<2> layout = broadcast_layout(a, b, shape, row_major ? order : memory_order(larger));
+  return layout.numel >= kLeastElements &&
+         (layout.size[0] < kLongRow || layout.numel * a.element_size() >= kFreshBytes);
+}
+
+using BinaryKernel = Tensor (*)(const Tensor&, const Tensor&);
+
+template <Name TorchName, Name Ours, BinaryKernel Torch>
+Tensor binary(const Tensor& a, const Tensor& b) {
+  return broadcast_wins(a, b) ? replace<TorchName, BroadcastOp<Ours>>(a, b) : Torch(a, b);
+}
+
+template <Name TorchName, Name Ours, Tensor (*Torch)(const Tensor&, const Tensor&, const at::Scalar&)>
+Tensor scaled_binary(const Tensor& a, const Tensor& b, const at::Scalar& alpha) {
+  if (!broadcast_wins(a, b) || !is_real(alpha) || alpha.toDouble() != 1) return Torch(a, b, alpha);
+  return replace<TorchName, BroadcastOp<Ours>>(a, b);
+}
+
+template <Name TorchName, Name Ours, auto Torch>
+StandIn broadcast(const char* aten_name) {
+  if constexpr (std::is_same_v<decltype(Torch), BinaryKernel>) {
+    return stand_in<TorchName, binary<TorchName, Ours, Torch>>(aten_name);
+  } else {
+    return stand_in<TorchName, scaled_binary<TorchName, Ours, Torch>>(aten_name);
+  }
+}
+
+const StandIn kStandIns[] = {
+    broadcast<"add", "broadcast_add", at::cpu::add>("add.Tensor"),
+    broadcast<"sub", "broadcast_sub", at::cpu::sub>("sub.Tensor"),
+    broadcast<"mul", "broadcast_mul", at::cpu::mul>("mul.Tensor"),
+    broadcast<"div", "broadcast_div", static_cast<BinaryKernel>(at::cpu::div)>("div.Tensor"),
+    broadcast<"maximum", "broadcast_maximum", at::cpu::maximum>("maximum"),
+    broadcast<"minimum", "broadcast_minimum", at::cpu::minimum>("minimum"),
+};
+
+}  // namespace
+}  // namespace mxops::ops::accelerate::broadcasts

@@ -1,0 +1,86 @@
+"""Attention."""
+
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, map_over_batch, native, ops
+
+__all__ = ["attention"]
+
+
+def attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch's `scaled_dot_product_attention`, in memory that is linear in the lengths even with dropout.
+
+    Dropout follows `torch.manual_seed`. A query whose keys are all masked gives zeros.
+    """
+    return (ops if compiling() else native).attention(
+        query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
+    )
+
+
+def _autocast(device: str, *args: Any) -> Tensor:
+    def cast(x: Any) -> Any:
+        is_eligible = isinstance(x, Tensor) and x.is_floating_point() and x.dtype != torch.float64
+        return x.to(dtype) if is_eligible else x
+
+    dtype = torch.get_autocast_dtype(device)
+    with torch.autocast(device, enabled=False):
+        return ops.attention.default(*map(cast, args))
+
+
+# torch.library.register_autocast would fix the dtype, where this follows the one in force.
+_library = torch.library.Library("mxops", "IMPL")
+_library.impl("attention", partial(_autocast, "cpu"), "AutocastCPU")
+_library.impl("attention", partial(_autocast, "cuda"), "AutocastCUDA")
+
+
+@torch.library.register_fake("mxops::_attention")
+def _fake(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor, Tensor]:
+    rows, wide = query.shape[:3], torch.promote_types(query.dtype, torch.float32)
+    return query.new_empty(*rows, value.size(3)), query.new_empty(*rows, 2, dtype=wide)
+
+
+@torch.library.register_fake("mxops::_attention_backward")
+def _fake_backward(grad: Tensor, result: Tensor, statistics: Tensor, *rest: Any) -> tuple[Tensor, ...]:
+    wanted, orders = rest[-1], [(0, 2, 1, 3)] * 3 + [(0, 1, 2, 3)]
+    return tuple(
+        torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
+        if wanted >> i & 1
+        else grad.new_empty(0)
+        for i, (x, order) in enumerate(zip(rest, orders, strict=False))
+    )
+
+
+@torch.library.register_fake("mxops::_attention_kept")
+def _fake_kept(seed: Tensor, shape: list[int], p: float) -> Tensor:
+    return seed.new_empty(shape, dtype=torch.bool)
+
+
+@torch.library.register_vmap("mxops::_attention")
+def _vmap(info: BatchInfo, in_dims: InDims, *args: Any) -> tuple[Any, Any]:
+    mask, seed = args[3:5]
+    # With dropout, vmap's `randomness` has already decided whether the samples got one seed or one each.
+    if seed is not None:
+        return map_over_batch(ops._attention, info, in_dims, *args)
+    inputs = [batch_first(info, x, dim) for x, dim in zip(args[:3], in_dims, strict=False)]
+    both = inputs[0].shape[:2]
+    if mask is not None:
+        mask = batch_first(info, mask, in_dims[3]).expand(*both, -1, -1, -1).flatten(0, 1)
+    results = ops._attention(*(x.flatten(0, 1) for x in inputs), mask, *args[4:])
+    return tuple(result.unflatten(0, both) for result in results), (0, 0)
+
+
+torch.library.register_vmap("mxops::_attention_backward", partial(map_over_batch, ops._attention_backward))
+torch.library.register_vmap("mxops::_attention_kept", partial(map_over_batch, ops._attention_kept))

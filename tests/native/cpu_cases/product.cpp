@@ -1,0 +1,36 @@
+#include "harness.h"
+
+void test_product() {
+  struct Sizes {
+    int64_t batch, rows, columns, depth;
+  };
+  // Thin either way, then blocked: one step of depth, several, and several slabs.
+  const Sizes all[] = {{1, 1, 1, 1},     {2, 1, 101, 37},  {1, 7, 199, 50}, {1, 16, 600, 19},
+                       {3, 103, 5, 21},  {1, 2, 4, 8300},  {3, 25, 33, 9},  {1, 203, 17, 401},
+                       {1, 18, 530, 20}, {1, 17, 17, 4700}};
+  int turn = 0;
+  for (const auto [batch, rows, columns, depth] : all) {
+    for (int layout = 0; layout < 4; ++layout) {
+      const DType dtype = std::array{DType::float32, DType::float16, DType::bfloat16}[turn++ % 3];
+      const Array a = Array::random(dtype, batch * rows * depth, false, true),
+                  b = Array::random(dtype, batch * depth * columns), bias = Array::random(dtype, columns),
+                  result(dtype, batch * rows * columns);
+      const Matrices left =
+          layout & 1 ? Matrices{a.data(), rows * depth, 1, rows} : Matrices{a.data(), rows * depth, depth, 1};
+      const Matrices right = layout & 2 ? Matrices{b.data(), depth * columns, 1, depth}
+                                        : Matrices{b.data(), depth * columns, columns, 1};
+      call(Product{
+          dtype, batch, rows, columns, depth, left, right, {bias.data(), 0, 0, 1}, 0.5, -2, result.data()});
+      const std::vector<double> first = a.values(), second = b.values();
+      expect("product", result, [&](int64_t at) {
+        const int64_t n = at / columns / rows, i = at / columns % rows, j = at % columns;
+        double sum = 0;
+        for (int64_t k = 0; k < depth; ++k) {
+          sum += first[n * left.batch_stride + i * left.row_stride + k * left.column_stride] *
+                 second[n * right.batch_stride + k * right.row_stride + j * right.column_stride];
+        }
+        return Want{0.5 * sum - 2 * bias[j], 16 * depth * epsilon(dtype)};
+      });
+    }
+  }
+}
