@@ -23,7 +23,7 @@ build: .venv/built
 	touch $@
 
 .venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py $(filter csrc/%,$(CXX_FILES))
-	@echo "Compiling mxops, which takes a minute or two the first time."
+	@echo "Compiling mxops, which takes a few minutes the first time."
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
 	touch $@
 
