@@ -126,7 +126,8 @@ def resnet_training() -> Workload:
     from transformers import ResNetConfig, ResNetForImageClassification
 
     shape: dict[str, Any] = {"depths": [2] * 4, "hidden_sizes": [64, 128, 256, 512], "layer_type": "basic"}
-    model = ResNetForImageClassification(ResNetConfig(**shape | {"num_labels": 1000}))
+    shape["num_labels"] = 1000
+    model = ResNetForImageClassification(ResNetConfig(**shape))
     images, labels = torch.randn(4, 3, 224, 224), torch.randint(1000, (4,))
     return training(model, lambda: model(images, labels=labels).loss)
 

@@ -1,6 +1,7 @@
 #include "ops/product.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/ops/addmm.h>
 #include <ATen/ops/baddbmm.h>
 
@@ -26,12 +27,12 @@ Tensor readable(const Tensor& x) {
 Gradients rule(const Backward& backward) {
   const Tensor &a = backward.saved[0], &b = backward.saved[1], &grad = backward.grad;
   // As in torch, a gradient is laid out like its operand, so that storing it takes no copy.
-  const auto like = [](const Tensor& operand, const Tensor& left, const Tensor& right) {
-    if (operand.is_contiguous()) return ProductOp::call(left, right, std::nullopt);
+  const auto like = [&](int operand, const Tensor& left, const Tensor& right) {
+    if (backward.constants[operand].toBool()) return ProductOp::call(left, right, std::nullopt);
     return ProductOp::call(right.mT(), left.mT(), std::nullopt).mT();
   };
-  return {backward.wanted[0] ? like(a, grad, b.mT()) : Tensor(),
-          backward.wanted[1] ? like(b, a.mT(), grad) : Tensor(),
+  return {backward.wanted[0] ? like(0, grad, b.mT()) : Tensor(),
+          backward.wanted[1] ? like(1, a.mT(), grad) : Tensor(),
           backward.wanted[2] ? at::sum_to(grad, backward.input_shapes[2]) : Tensor()};
 }
 
@@ -39,7 +40,9 @@ Gradients rule(const Backward& backward) {
 Tensor product(const Tensor& a, const Tensor& b, const OptionalTensor& optional_bias) {
   const Tensor bias = optional_bias.value_or(Tensor());
   const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-  if (!wins(a, b, bias) || has_tangent(a, b, bias) || autocasts) {
+  // A recomputation has to save the same tensors, even under a dispatch mode.
+  const bool is_checkpointed = !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
+  if (!wins(a, b, bias) || has_tangent(a, b, bias) || autocasts || is_checkpointed) {
     if (!bias.defined()) return a.matmul(b);
     return a.dim() == 2 ? at::addmm(bias, a, b) : at::baddbmm(bias, a, b);
   }
@@ -48,7 +51,13 @@ Tensor product(const Tensor& a, const Tensor& b, const OptionalTensor& optional_
     const c10::AutoGradMode no_history(false);
     multiply(a, b, bias, 1, 1, result);
   }
-  differentiate(result, {"ProductBackward", rule, {a, b, bias}, {a, b}, {}}, [] { return Tensor(); });
+  differentiate(result,
+                {"ProductBackward",
+                 rule,
+                 {a, b, bias},
+                 {b.requires_grad() ? a : Tensor(), a.requires_grad() ? b : Tensor()},
+                 {a.is_contiguous(), b.is_contiguous()}},
+                [] { return Tensor(); });
   return result;
 }
 

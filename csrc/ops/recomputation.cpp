@@ -88,14 +88,15 @@ bool may_run_again() {
 }  // namespace
 
 bool draws_ours(Operator& op) {
-  bool ours = op.enabled && !c10::impl::dispatch_mode_enabled();
+  const auto is_on = [&] { return op.enabled && !c10::impl::dispatch_mode_enabled(); };
   const auto node = torch::autograd::get_current_node();
-  if (!node && !may_run_again()) return ours;
+  if (!node && !may_run_again()) return is_on();
+  // Pinned before the switch is read, so that another thread cannot take the stand-in out in between.
+  if (!node && is_on()) op.pinned = true;
   const uint64_t state = peek_at_generator();
   const std::lock_guard lock(fork_safe_mutex<DrawLog>());
-  if (node) ours = log_of(op).choice(*node, state);
+  const bool ours = node ? log_of(op).choice(*node, state) : op.pinned && is_on();
   if (may_run_again()) log_of(op).add({node ? Event::Kind::drew_again : Event::Kind::drew, ours, state});
-  if (ours) op.pinned = true;
   return ours;
 }
 
