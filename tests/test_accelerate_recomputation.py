@@ -6,6 +6,7 @@ from functools import partial
 import pytest
 import torch
 import torch.nn.functional as F
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
@@ -44,6 +45,7 @@ SETTINGS = {
     "on": (mxops.accelerate, nullcontext),
     "off": (nullcontext, nullcontext),
     "skipped": (partial(mxops.accelerate, skip=["attention", "multinomial"]), nullcontext),
+    "unfused": (mxops.accelerate, partial(sdpa_kernel, SDPBackend.MATH)),
     "counted": (mxops.accelerate, partial(FlopCounterMode, display=False)),
 }
 each_kind = pytest.mark.parametrize("reentrant", [False, True])
@@ -60,6 +62,7 @@ def forward(function, reentrant):
     return x, checkpoint(function, x, use_reentrant=reentrant)
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs")
 @each_kind
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_every_change_between_forward_and_backward(name, reentrant):

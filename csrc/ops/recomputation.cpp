@@ -87,8 +87,8 @@ bool may_run_again() {
 
 }  // namespace
 
-bool draws_ours(Operator& op) {
-  const auto is_on = [&] { return op.enabled && !c10::impl::dispatch_mode_enabled(); };
+bool draws_ours(Operator& op, bool is_allowed) {
+  const auto is_on = [&] { return op.enabled && is_allowed && !c10::impl::dispatch_mode_enabled(); };
   const auto node = torch::autograd::get_current_node();
   if (!node && !may_run_again()) return is_on();
   // Pinned before the switch is read, so that another thread cannot take the stand-in out in between.

@@ -8,8 +8,9 @@
 
 namespace mxops::ops::accelerate {
 
-// Whether the call that is about to draw, with arguments that our kernel takes, should go to it.
-bool draws_ours(Operator& op);
+// Whether the call that is about to draw, with arguments that our kernel takes, should go to it. Whatever
+// else bears on that, and may be otherwise in backward, belongs in `is_allowed`.
+bool draws_ours(Operator& op, bool is_allowed = true);
 
 void note_switch(const Operator& op);
 

@@ -43,12 +43,11 @@ std::optional<Inputs> as_inputs(const Tensor& query, const Tensor& key, const Te
 
 Tensor with_dropout(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                     double p, bool causal, Scale scale, bool grouped) {
+  const auto inputs = 0 < p && p < 1 ? as_inputs(query, key, value, mask, causal, scale) : std::nullopt;
   // Who has turned torch's fused kernel off wants the plain formula.
-  const auto inputs = 0 < p && p < 1 && at::globalContext().userEnabledFlashSDP()
-                          ? as_inputs(query, key, value, mask, causal, scale)
-                          : std::nullopt;
   if (!inputs || (causal && inputs->mask.defined()) ||
-      (!grouped && key.size(-3) != query.size(-3) && key.size(-3) > 1) || !draws_ours(named<"attention">())) {
+      (!grouped && key.size(-3) != query.size(-3) && key.size(-3) > 1) ||
+      !draws_ours(named<"attention">(), at::globalContext().userEnabledFlashSDP())) {
     return at::native::scaled_dot_product_attention(query, key, value, mask, p, causal, scale, grouped);
   }
   const Tensor result = replace<"attention", AttentionOp>(
