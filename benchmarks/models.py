@@ -15,7 +15,6 @@ import time
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
-from multiprocessing.pool import Pool
 from typing import Any
 
 import numpy as np
@@ -60,7 +59,7 @@ def prepare(name: str, contender: str) -> np.ndarray | None:
     model.train(was_training)
     if contender == "compile":
         model.forward = torch.compile(model.forward)
-    step(), step()
+    step()
     return result
 
 
@@ -73,13 +72,14 @@ def timed_step() -> float:
 
 def row(name: str, rivals: list[str], seconds: float) -> str:
     """Each step is set against torch's of the same round, so that a slow spell falls on both."""
-    processes: dict[str, Pool] = {}
-    outputs = {}
     with ExitStack() as stack:
-        for contender in ["torch", "mxops", *rivals]:
-            process = stack.enter_context(multiprocessing.get_context("spawn").Pool(1))
-            if (output := process.apply(prepare, (name, contender))) is not None:
-                processes[contender], outputs[contender] = process, output
+        context = multiprocessing.get_context("spawn")
+        processes = {who: stack.enter_context(context.Pool(1)) for who in ["torch", "mxops", *rivals]}
+        preparing = {who: process.apply_async(prepare, (name, who)) for who, process in processes.items()}
+        outputs = {who: output for who, job in preparing.items() if (output := job.get()) is not None}
+        processes = {who: processes[who] for who in outputs}
+        for process in processes.values():
+            process.apply(timed_step)
         rounds: list[dict[str, float]] = []
         deadline = time.perf_counter() + seconds
         while len(rounds) < 3 or time.perf_counter() < deadline:
