@@ -55,6 +55,16 @@ void visit_float(DType dtype, F&& f) {
   return f(BFloat16{});
 }
 
+// Calls `f(T{})` for the stored type, of those that are summed in S.
+template <class S, class F>
+inline __attribute__((always_inline)) void visit_stored(DType dtype, const F& f) {
+  if constexpr (std::is_same_v<S, float>) {
+    if (dtype == DType::float16) return f(Half{});
+    if (dtype == DType::bfloat16) return f(BFloat16{});
+  }
+  f(S{});
+}
+
 template <class F>
 void visit_number(DType dtype, F&& f) {
   if (dtype == DType::int32) return f(int32_t{});

@@ -22,16 +22,6 @@ inline constexpr int64_t kAttentionGrain = 1 << 18;        // multiplications
 template <class S>
 inline constexpr S kMasked = -std::numeric_limits<S>::infinity();
 
-// Calls `f(T{})` for the stored type, of those that are summed in S.
-template <class S, class F>
-MXOPS_INLINE void visit_stored(DType dtype, const F& f) {
-  if constexpr (std::is_same_v<S, float>) {
-    if (dtype == DType::float16) return f(Half{});
-    if (dtype == DType::bfloat16) return f(BFloat16{});
-  }
-  f(S{});
-}
-
 // Consecutive rows of one head.
 struct Span {
   int64_t batch, head, first, count;

@@ -102,9 +102,7 @@ void apply_function(const Pointwise& args) {
 }  // namespace
 
 void run(Target, const Pointwise& args) {
-  if (args.dtype == DType::float16) return apply_function<Half>(args);
-  if (args.dtype == DType::bfloat16) return apply_function<BFloat16>(args);
-  apply_function<float>(args);
+  visit_stored<float>(args.dtype, [&]<class T>(T) { apply_function<T>(args); });
 }
 
 }  // namespace mxops::cpu

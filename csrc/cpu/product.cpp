@@ -5,19 +5,12 @@
 #include "cpu/product_thin.h"
 
 namespace mxops::cpu {
-namespace {
-
-template <class T>
-void multiply(const Product& args) {
-  min(args.rows, args.columns) <= Product::kThin ? ThinProduct<T>(args).run() : BlockedProduct<T>(args).run();
-}
-
-}  // namespace
 
 void run(Target, const Product& args) {
-  if (args.dtype == DType::float16) return multiply<Half>(args);
-  if (args.dtype == DType::bfloat16) return multiply<BFloat16>(args);
-  multiply<float>(args);
+  visit_stored<float>(args.dtype, [&]<class T>(T) {
+    const bool is_thin = min(args.rows, args.columns) <= Product::kThin;
+    is_thin ? ThinProduct<T>(args).run() : BlockedProduct<T>(args).run();
+  });
 }
 
 }  // namespace mxops::cpu

@@ -220,7 +220,7 @@ class BlockedProduct {
       }
       const Rows<const float> panel{b + j * depth.count, kPanel};
       if (height == kTileRows && j + kPanel <= columns.count) {
-        multiply_tile<kTileRows, kTileVectors>(depth.count, a, panel, strip.from(0, j), false, [](auto) {});
+        multiply_tile<kTileRows, kTileVectors>(depth.count, a, panel, strip.from(0, j), false);
       } else {
         multiply_block(height, min<int64_t>(kPanel, columns.count - j), depth.count, a, panel,
                        strip.from(0, j), false);

@@ -128,7 +128,7 @@ class ThinProduct {
           }
           with_constant<kHeight>(rows_ - i, [&]<int Height>() {
             multiply_tile<Height, kVectors>(band, left.from_row(i), weights.from(k, j), sums.from(i, j),
-                                            k > 0, [](auto) {});
+                                            k > 0);
           });
         }
       }

@@ -42,10 +42,8 @@ struct Rows {
 };
 
 // c = a b, or c += a b. Each element is one chain of sums along the depth, whatever tile it falls in.
-// `each_step(row of b)` is for prefetching.
 template <int Height, int Vectors, class S, class T>
-MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Rows<S> c, bool adds,
-                                auto each_step) {
+MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Rows<S> c, bool adds) {
   Vec<S> sums[Height][Vectors] = {};
   const S* column = a.data;
   const T* row = b.data;
@@ -53,7 +51,6 @@ MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Ro
     Vec<S> right[Vectors];
     MXOPS_UNROLL
     for (int v = 0; v < Vectors; ++v) right[v] = load(row + v * kLanes<S>);
-    each_step(row);
     MXOPS_UNROLL
     for (int r = 0; r < Height; ++r) {
       const Vec<S> left = splat(column[r * a.row_stride]);
@@ -92,7 +89,7 @@ __attribute__((noinline, flatten)) void multiply_block(int64_t rows, int64_t col
       for (int64_t i = 0, height; i < rows; i += height) {
         height = next_height(rows - i);
         with_constant<kTileRows>(height, [&]<int Height>() {
-          multiply_tile<Height, Vectors>(depth, a.from_row(i), b.from(0, j), c.from(i, j), adds, [](auto) {});
+          multiply_tile<Height, Vectors>(depth, a.from_row(i), b.from(0, j), c.from(i, j), adds);
         });
       }
     });

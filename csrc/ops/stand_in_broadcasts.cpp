@@ -44,22 +44,13 @@ Tensor scaled_binary(const Tensor& a, const Tensor& b, const at::Scalar& alpha) 
   return replace<TorchName, BroadcastOp<Ours>>(a, b);
 }
 
-template <Name TorchName, Name Ours, auto Torch>
-StandIn broadcast(const char* aten_name) {
-  if constexpr (std::is_same_v<decltype(Torch), BinaryKernel>) {
-    return stand_in<TorchName, binary<TorchName, Ours, Torch>>(aten_name);
-  } else {
-    return stand_in<TorchName, scaled_binary<TorchName, Ours, Torch>>(aten_name);
-  }
-}
-
 const StandIn kStandIns[] = {
-    broadcast<"add", "broadcast_add", at::cpu::add>("add.Tensor"),
-    broadcast<"sub", "broadcast_sub", at::cpu::sub>("sub.Tensor"),
-    broadcast<"mul", "broadcast_mul", at::cpu::mul>("mul.Tensor"),
-    broadcast<"div", "broadcast_div", static_cast<BinaryKernel>(at::cpu::div)>("div.Tensor"),
-    broadcast<"maximum", "broadcast_maximum", at::cpu::maximum>("maximum"),
-    broadcast<"minimum", "broadcast_minimum", at::cpu::minimum>("minimum"),
+    stand_in<"add", scaled_binary<"add", "broadcast_add", at::cpu::add>>("add.Tensor"),
+    stand_in<"sub", scaled_binary<"sub", "broadcast_sub", at::cpu::sub>>("sub.Tensor"),
+    stand_in<"mul", binary<"mul", "broadcast_mul", at::cpu::mul>>("mul.Tensor"),
+    stand_in<"div", binary<"div", "broadcast_div", at::cpu::div>>("div.Tensor"),
+    stand_in<"maximum", binary<"maximum", "broadcast_maximum", at::cpu::maximum>>("maximum"),
+    stand_in<"minimum", binary<"minimum", "broadcast_minimum", at::cpu::minimum>>("minimum"),
 };
 
 }  // namespace
