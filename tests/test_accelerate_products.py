@@ -97,3 +97,25 @@ def test_the_operator_behind_the_mxnet_interface_has_torchs_derivatives(dtype, b
     got = derivatives(torch.ops.mxops._product)
     assert_identical(got, derivatives(lambda a, b, bias: a @ b + bias))
     assert got[2].is_contiguous()
+
+
+def padded(rows, width, dtype):
+    x = torch.randint(-2, 3, (rows, width)).to(dtype)
+    x[torch.arange(rows) % 64 >= 20] *= 0  # of both signs
+    x[30, -1] = 1
+    return x
+
+
+@pytest.mark.parametrize("dtype", [*DTYPES, torch.float64], ids=str)
+@pytest.mark.parametrize("spoiler", [1, torch.inf, torch.nan])
+def test_rows_of_zeros_are_skipped_unless_they_meet_what_is_not_finite(dtype, spoiler):
+    grad = padded(512, 300, dtype)
+    x, weight = (torch.randint(-2, 3, (rows, 260)).to(dtype) for rows in (512, 300))
+    x[63, 5] = weight[7, 5] = spoiler
+    for a, b in [(grad, weight), (grad.T, x), (x.T, grad), (grad * 0, weight), (grad.T * 0, x)]:
+        with mxops.accelerate(only="mm") as acceleration, torch.profiler.profile() as profile:
+            got = a @ b
+        assert_identical(got, (a.double() @ b.double()).to(dtype))
+        assert got.is_contiguous()
+        assert any(event.name == "aten::index_select" for event in profile.events()) == (spoiler == 1)
+        assert spoiler != 1 or acceleration.report() == {"mm": 1}

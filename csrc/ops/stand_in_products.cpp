@@ -9,6 +9,7 @@
 
 #include "ops/product.h"
 #include "ops/stand_in.h"
+#include "ops/zero_lines.h"
 
 namespace mxops::ops::accelerate::products {
 namespace {
@@ -46,6 +47,25 @@ Tensor plain(const Tensor& a, const Tensor& b) {
   return result.defined() ? result : Torch(a, b);
 }
 
+Tensor uncounted_mm(const Tensor& a, const Tensor& b) {
+  if (!product::wins(a, b, {})) return at::cpu::mm(a, b);
+  Tensor result = new_result(at::kCPU, product::result_shape(a, b), a.scalar_type());
+  product::multiply(a, b, {}, 1, 1, result);
+  return result;
+}
+
+Tensor mm(const Tensor& a, const Tensor& b) {
+  constexpr int64_t kLeastSide = 64;
+  if (a.dim() == 2 && b.dim() == 2 && std::min({a.size(0), b.size(0), b.size(1)}) >= kLeastSide &&
+      a.size(1) == b.size(0) && a.scalar_type() == b.scalar_type() && is_plain(a) && is_plain(b)) {
+    if (Tensor result = zero_lines::product_without(a, b, uncounted_mm); result.defined()) {
+      count<"mm">();
+      return result;
+    }
+  }
+  return plain<"mm", 2, at::cpu::mm>(a, b);
+}
+
 template <Name TorchName, int Rank, auto Torch>
 Tensor with_bias(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
                  const at::Scalar& alpha) {
@@ -74,7 +94,7 @@ Tensor addmm_activation(const Tensor& bias, const Tensor& a, const Tensor& b, co
 }
 
 const StandIn kStandIns[] = {
-    stand_in<"mm", plain<"mm", 2, at::cpu::mm>>("mm"),
+    stand_in<"mm", mm>("mm"),
     stand_in<"mm", plain_out<"mm", 2, at::cpu::mm_outf>>("mm.out"),
     stand_in<"addmm", with_bias<"addmm", 2, at::cpu::addmm>>("addmm"),
     stand_in<"addmm", addmm_out>("addmm.out"),
