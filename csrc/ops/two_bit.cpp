@@ -3,6 +3,7 @@
 #include <ATen/MemoryOverlap.h>
 #include <ATen/ops/arange.h>
 #include <ATen/ops/constant_pad_nd.h>
+#include <ATen/ops/zeros.h>
 
 #include <cmath>
 
@@ -20,6 +21,21 @@ void check_threshold(const char* op, double threshold) {
       "expected a positive threshold within float32's range, got ", threshold);
 }
 
+bool overlaps_itself(const Tensor& x) {
+  if (x.is_non_overlapping_and_dense()) return false;
+  int64_t span = 1;
+  bool axes_nest = true;
+  for (const int64_t d : memory_order(x)) {
+    axes_nest &= x.size(d) == 1 || x.stride(d) >= span;
+    span += (x.size(d) - 1) * x.stride(d);
+  }
+  if (axes_nest || span < x.numel()) return !axes_nest;
+  // Axes that interleave may still miss each other.
+  const Tensor is_used = at::zeros({span}, at::kBool);
+  is_used.as_strided(x.sizes(), x.strides()).fill_(true);
+  return is_used.count_nonzero().item<int64_t>() < x.numel();
+}
+
 void check_quantize(const Tensor& grad, const Tensor& residual, double threshold) {
   const char* op = QuantizeOp::kName;
   check_float(op, "grad", grad);
@@ -32,7 +48,7 @@ void check_quantize(const Tensor& grad, const Tensor& residual, double threshold
   if (grad.numel() == 0) return;
   const auto overlap = at::get_overlap_status(grad, residual);
   MXOPS_CHECK(
-      at::has_internal_overlap(residual) != at::MemOverlap::Yes && overlap != at::MemOverlapStatus::Full &&
+      !overlaps_itself(residual) && overlap != at::MemOverlapStatus::Full &&
           overlap != at::MemOverlapStatus::Partial,
       op,
       "expected each element of residual to have memory of its own, got one that overlaps itself or grad");
@@ -104,6 +120,14 @@ Tensor quantize_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Ten
   return QuantizeOp::handle().redispatch(keys & c10::after_autograd_keyset, grad, residual, threshold);
 }
 
+// torch's own handling of such views cannot return a new tensor from an operator that also changes one.
+Tensor quantize_negated(const Tensor& grad, const Tensor& residual, double threshold) {
+  MXOPS_CHECK(
+      !residual.is_neg(), QuantizeOp::kName,
+      "expected a residual that can be changed in place, got a negative view; use residual.resolve_neg()");
+  return QuantizeOp::call(grad.resolve_neg(), residual, threshold);
+}
+
 // Tells autograd that the residual changes, in case a graph has saved it.
 Tensor quantize_in_place(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& residual,
                          double threshold) {
@@ -122,6 +146,9 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("quantize_2bit(Tensor grad, Tensor(a!) residual, float threshold) -> Tensor", kTags);
   register_kernels<quantize_kernel, quantize_composite, quantize_autograd>(m, QuantizeOp::kName);
   m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(quantize_in_place)));
+  m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::Negative, TORCH_FN(quantize_negated)));
+  m.impl(QuantizeOp::kName,
+         torch::dispatch(c10::DispatchKey::Conjugate, torch::CppFunction::makeFallthrough()));
   m.def("dequantize_2bit(Tensor packed, SymInt numel, float threshold) -> Tensor", kTags);
   register_kernels<dequantize_kernel, dequantize_composite, dequantize_autograd>(m, DequantizeOp::kName);
 }

@@ -1,3 +1,5 @@
+import contextlib
+
 import numpy as np
 import pytest
 import torch
@@ -69,3 +71,21 @@ def test_autograd_sees_the_residual_change():
     assert not mxops.quantize_2bit(weight, residual, 0.5).requires_grad and not residual.requires_grad
     with pytest.raises(RuntimeError, match="inplace"):
         out.sum().backward()
+
+
+@pytest.mark.parametrize(
+    "strides,overlaps", [((1, 1), True), ((4, 2), True), ((0, 1), True), ((2, 3), False)]
+)
+def test_a_residual_that_overlaps_itself_is_refused(strides, overlaps):
+    memory = torch.zeros(40)
+    grad, residual = torch.full((3, 3), 0.25), memory.as_strided((3, 3), strides)
+    with pytest.raises(RuntimeError, match="overlaps itself") if overlaps else contextlib.nullcontext():
+        mxops.quantize_2bit(grad, residual, 0.5)
+    assert memory.sum() == (0 if overlaps else 9 * 0.25)
+
+
+def test_a_negative_view_is_read_but_not_written():
+    negative = torch.complex(torch.zeros(4), torch.tensor([1.0, -1, 0, 1])).conj().imag
+    assert mxops.quantize_2bit(negative, torch.zeros(4), 0.5)[0] == 0b10_11_00_10
+    with pytest.raises(RuntimeError, match="mxops.quantize_2bit: .*negative view"):
+        mxops.quantize_2bit(torch.ones(4), negative, 0.5)
