@@ -7,6 +7,7 @@
 #include "cpu/isa.h"
 #include "ops/accelerate.h"
 #include "ops/handles.h"
+#include "ops/ledger.h"
 #include "ops/memory_reuse.h"
 #include "ops/runtime.h"
 
@@ -54,6 +55,12 @@ bool parse(PyObject* object, std::optional<double>& out) {
   return object == Py_None || parse(object, out.emplace());
 }
 
+bool parse(PyObject* object, std::string_view& out) {
+  if (!PyUnicode_CheckExact(object) || !PyUnicode_IS_ASCII(object)) return false;
+  out = {static_cast<const char*>(PyUnicode_DATA(object)), size_t(PyUnicode_GET_LENGTH(object))};
+  return true;
+}
+
 bool parse(PyObject* object, at::DimVector& out) {
   if (!PyTuple_CheckExact(object) && !PyList_CheckExact(object)) return false;
   out.resize(PySequence_Fast_GET_SIZE(object));
@@ -72,9 +79,8 @@ PyObject* wrap(std::tuple<Tensor, Tensor>&& pair) {
   return Py_BuildValue("(NN)", wrap(std::move(std::get<0>(pair))), wrap(std::move(std::get<1>(pair))));
 }
 
-// mxops/ops/_registration.py keeps the boxed call under this name.
 PyObject* call_boxed(const char* name, PyObject* const* args, Py_ssize_t count, PyObject* keywords) {
-  const py::object op = py::module::import("torch").attr("ops").attr("mxops").attr(name).attr("_boxed");
+  const py::object op = py::module::import("torch").attr("ops").attr("mxops").attr(name);
   return PyObject_Vectorcall(op.ptr(), args, count, keywords);
 }
 
@@ -156,6 +162,15 @@ PyObject* set_memory_cap(PyObject*, PyObject* bytes) {
   END_HANDLE_TH_ERRORS
 }
 
+PyObject* open_ledger(PyObject*, PyObject* memory) {
+  HANDLE_TH_ERRORS
+  Py_buffer view;  // never released, which keeps the memory mapped
+  if (PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE)) return nullptr;
+  ops::accelerate::ledger::open({static_cast<std::byte*>(view.buf), size_t(view.len)});
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
+}
+
 PyObject* kept_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::kept_bytes()); }
 PyObject* release_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::release()); }
 
@@ -173,6 +188,7 @@ PyMethodDef methods[] = {
     method(BroadcastOp<"broadcast_power">{}),
     method(BroadcastOp<"broadcast_hypot">{}),
     method(TopKOp{}),
+    method(SearchOp{}),
     method(SparseDotOp{}),
     method(SparseReduceOp<"sparse_sum">{}),
     method(SparseReduceOp<"sparse_mean">{}),
@@ -187,6 +203,7 @@ PyMethodDef methods[] = {
     {"replaced_calls", replaced_calls, METH_NOARGS, nullptr},
     {"stand_ins", stand_ins, METH_NOARGS, nullptr},
     {"set_memory_cap", set_memory_cap, METH_O, nullptr},
+    {"open_ledger", open_ledger, METH_O, nullptr},
     {"kept_memory", kept_memory, METH_NOARGS, nullptr},
     {"release_memory", release_memory, METH_NOARGS, nullptr},
     {},

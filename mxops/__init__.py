@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 from mxops import nn
 from mxops._accelerate import Acceleration, accelerate
 from mxops._memory import kept_memory, release_memory
+from mxops.ops import _onnx as _onnx
 from mxops.ops.attention import attention
 from mxops.ops.broadcast import (
     broadcast_add,
@@ -19,6 +20,7 @@ from mxops.ops.broadcast import (
 )
 from mxops.ops.dropout import dropout
 from mxops.ops.exp import fast_exp
+from mxops.ops.search import search
 from mxops.ops.softmax import fast_log_softmax, fast_softmax
 from mxops.ops.sparse import csr_dot, csr_mean, csr_sum, sparse_dot, sparse_mean, sparse_sum
 from mxops.ops.topk import topk
@@ -61,6 +63,7 @@ __all__ = [
     "nn",
     "quantize_2bit",
     "release_memory",
+    "search",
     "sparse_dot",
     "sparse_mean",
     "sparse_sum",

@@ -1,10 +1,10 @@
-"""The command line: `python -m mxops info | bench | scan | convert`."""
+"""The command line: `python -m mxops run | info | bench | scan | convert`."""
 
 import argparse
 import importlib
 import sys
 
-from mxops import _info
+from mxops import _info, _run
 from mxops._bench import command as bench
 
 _MXNET_COMMANDS = {
@@ -16,6 +16,8 @@ _MXNET_COMMANDS = {
 def _main() -> int:
     parser = argparse.ArgumentParser(prog="python -m mxops", description="Fast operators for PyTorch.")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    summary = "run an unmodified program with mxops.accelerate() on, in its workers too"
+    _run.configure(commands.add_parser("run", help=summary, description=summary))
     commands.add_parser("info", help="print versions, instruction set and threads").set_defaults(
         run=_info.run
     )

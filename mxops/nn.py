@@ -29,14 +29,14 @@ class Softmax(_Normaliser):
     """`mxops.fast_softmax` as a module."""
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        return fast_softmax(x, self.dim, self.temperature, length)
+        return fast_softmax(x, self.dim, float(self.temperature), length)
 
 
 class LogSoftmax(_Normaliser):
     """`mxops.fast_log_softmax` as a module."""
 
     def forward(self, x: Tensor, length: Tensor | None = None) -> Tensor:
-        return fast_log_softmax(x, self.dim, self.temperature, length)
+        return fast_log_softmax(x, self.dim, float(self.temperature), length)
 
 
 class Dropout(torch.nn.Dropout):
@@ -51,7 +51,7 @@ class Dropout(torch.nn.Dropout):
         self.axes = tuple(axes)
 
     def forward(self, input: Tensor) -> Tensor:
-        return dropout(input, self.p, self.training, self.axes)
+        return dropout(input, float(self.p), self.training, self.axes)
 
     def extra_repr(self) -> str:
         return f"p={self.p}, axes={self.axes}"

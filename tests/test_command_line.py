@@ -38,7 +38,8 @@ def test_bench_checks_and_times_every_operator(command, tmp_path):
     assert status == 0 and f"[{len(results)}/{len(results)}]" in progress
     assert {result["op"] for result in results} == {
         op for op in mxops.__all__ if hasattr(torch.ops.mxops, op) and "csr" not in op
-    }
+    } | {"index_select", "index_add", "gather", "scatter_add", "scatter_reduce"}
+    assert all({"mxops", "torch"} <= r["peak_megabytes"].keys() for r in results if r["op"] == "search")
     assert all({"mxops", "torch", "copy"} <= result["microseconds"].keys() for result in results)
     assert all(op in table for op in CASES)
 

@@ -41,9 +41,15 @@ struct Rows {
   MXOPS_INLINE operator Rows<const T>() const { return {data, stride}; }
 };
 
+struct Nothing {
+  MXOPS_INLINE void operator()() const {}
+};
+
 // c = a b, or c += a b. Each element is one chain of sums along the depth, whatever tile it falls in.
-template <int Height, int Vectors, class S, class T>
-MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Rows<S> c, bool adds) {
+// `meanwhile()` is called after every fourth step, for prefetching.
+template <int Height, int Vectors, class S, class T, class F = Nothing>
+MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Rows<S> c, bool adds,
+                                const F& meanwhile = {}) {
   Vec<S> sums[Height][Vectors] = {};
   const S* column = a.data;
   const T* row = b.data;
@@ -59,7 +65,7 @@ MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Ro
     }
     column += a.depth_stride, row += b.stride;
   };
-  for (; depth >= 4; depth -= 4) step(), step(), step(), step();
+  for (; depth >= 4; depth -= 4) step(), step(), step(), step(), meanwhile();
   for (; depth > 0; --depth) step();
   const auto finish = [&](auto add_to_sum) {
     S* to = c.data;

@@ -35,6 +35,19 @@ struct CsrTransposedDot : CsrProduct {};
 MXOPS_DECLARE_KERNEL(CsrDot);
 MXOPS_DECLARE_KERNEL(CsrTransposedDot);
 
+// The largest or smallest term of each sum in A b, and its entry: the first of equals, or the last NaN. The
+// indices are int64, and there are fewer than 2^31 entries. Empty rows are not written.
+struct CsrExtreme {
+  DType dtype;
+  bool largest;
+  CsrPattern pattern;
+  const void *values, *b;  // contiguous, as the results are
+  int64_t width;
+  void* out;
+  int64_t* winners;  // may be null
+};
+MXOPS_DECLARE_CPU_KERNEL(CsrExtreme);
+
 // out[e] = dot(left[row of e], right[column of e]) for each stored entry e, in the accumulator type.
 struct CsrSampledDot {
   DType dtype;

@@ -53,9 +53,12 @@ using SparseReduceOp = Op<OpName, Tensor(const Tensor&, int64_t)>;
 using ExpOp = Op<"fast_exp", Tensor(const Tensor&)>;
 using DropoutOp = Op<"dropout", Tensor(const Tensor&, double, bool, at::IntArrayRef)>;
 using TopKOp = Op<"topk", std::tuple<Tensor, Tensor>(const Tensor&, c10::SymInt, int64_t, bool, bool)>;
+using SearchOp =
+    Op<"search", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&, c10::SymInt, std::string_view)>;
 using SparseDotOp = Op<"sparse_dot", Tensor(const Tensor&, const Tensor&, bool)>;
 using CsrDotOp =
     Op<"csr_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, c10::SymInt, const Tensor&, bool)>;
+using SampledOp = Op<"_csr_sampled_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&)>;
 using AttentionOp = Op<"attention", Tensor(const Tensor&, const Tensor&, const Tensor&, const OptionalTensor&,
                                            double, bool, std::optional<double>, bool)>;
 using ProductOp = Op<"_product", Tensor(const Tensor&, const Tensor&, const OptionalTensor&)>;

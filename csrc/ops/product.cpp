@@ -77,19 +77,25 @@ at::DimVector result_shape(const Tensor& a, const Tensor& b) {
 bool wins(const Tensor& a, const Tensor& b, const Tensor& bias) {
   const at::ScalarType type = a.scalar_type();
   const auto fits = [&](const Tensor& x) { return x.scalar_type() == type && accelerate::is_plain(x); };
-  if (type == at::kDouble || !fits(a) || !fits(b) || a.dim() != b.dim() || a.dim() < 2 || a.dim() > 3)
+  using accelerate::kNoGain, accelerate::require;
+  if (!require(type != at::kDouble, "float64") || !fits(a) || !fits(b) || a.dim() != b.dim() || a.dim() < 2 ||
+      a.dim() > 3)
     return false;
   if (a.size(-1) != b.size(-2) || (a.dim() == 3 && a.size(0) != b.size(0))) return false;
   if (bias.defined() && !(fits(bias) && at::is_expandable_to(bias.sizes(), result_shape(a, b)))) return false;
   const int64_t rows = a.size(-2), columns = b.size(-1), depth = a.size(-1);
   const auto [few, many] = std::minmax(rows, columns);
-  if (type != at::kFloat && wins_at_large_sizes(type)) return many >= 4 && many * depth >= 32;
+  if (type != at::kFloat && wins_at_large_sizes(type))
+    return require(many >= 4 && many * depth >= 32, "too small");
   // Against a tuned library, short sums do not repay the step from sums to the result.
   if (few <= Product::kThin) {
-    return cpu::has_wide_vectors() && many >= 128 && depth >= (rows == few ? 64 : 256) &&
-           (wins_at_large_sizes(type) || many * depth >= 1 << 16);
+    return require(cpu::has_wide_vectors(), kNoGain) &&
+           require(many >= 128 && depth >= (rows == few ? 64 : 256) &&
+                       (wins_at_large_sizes(type) || many * depth >= 1 << 16),
+                   "too small");
   }
-  return wins_at_large_sizes(type) && depth >= 32 && few >= 32 && a.numel() >= (1 << 22) / columns;
+  return require(wins_at_large_sizes(type), kNoGain) &&
+         require(depth >= 32 && few >= 32 && a.numel() >= (1 << 22) / columns, "too small");
 }
 
 void multiply(const Tensor& a, const Tensor& b, const Tensor& bias, float beta, float alpha,

@@ -11,8 +11,6 @@ namespace {
 // Users mostly arrive by this name.
 constexpr const char* kDot = SparseDotOp::kName;
 
-using SampledOp = Op<"_csr_sampled_dot", Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&)>;
-
 void check_pattern(const Tensor& crow, const Tensor& col, const Tensor& dense) {
   check_strided(kDot, "crow", crow);
   check_strided(kDot, "col", col);

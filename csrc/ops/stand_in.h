@@ -5,8 +5,10 @@
 
 #include <ATen/TensorSubclassLikeUtils.h>
 
+#include "kernel/rows.h"
 #include "ops/accelerate.h"
 #include "ops/common.h"
+#include "ops/ledger.h"
 
 namespace mxops::ops::accelerate {
 
@@ -20,10 +22,21 @@ Operator& named() {
 
 struct StandIn {};
 
+template <Name TorchName, auto Function, class Signature = decltype(Function)>
+struct Noted;
+
+template <Name TorchName, auto Function, class Result, class... Args>
+struct Noted<TorchName, Function, Result (*)(Args...)> {
+  static Result call(Args... args) {
+    const ledger::StandInCall noted(TorchName.text);
+    return Function(std::forward<Args>(args)...);
+  }
+};
+
 template <Name TorchName, auto Function>
 StandIn stand_in(const char* aten_name, Key key = Key::CPU) {
   named<TorchName>().kernels.push_back(
-      {aten_name, key, [] { return torch::CppFunction(TORCH_FN(Function)); }});
+      {aten_name, key, [] { return torch::CppFunction(TORCH_FN((Noted<TorchName, Function>::call))); }});
   return {};
 }
 
@@ -37,6 +50,16 @@ StandIn drawing_stand_in(const char* aten_name, Key key = Key::CPU) {
 template <Name TorchName>
 void count() {
   named<TorchName>().calls.fetch_add(1, std::memory_order_relaxed);
+  if (ledger::is_open) ledger::note_served();
+}
+
+inline constexpr const char* kNoGain = "torch is as fast on this processor";
+inline constexpr const char* kTorchDraws = "under a dispatch mode, or repeating a draw of torch's";
+
+// A condition for serving a call, with what the report says if it fails.
+inline bool require(bool holds, const char* otherwise) {
+  if (!holds && ledger::is_open) ledger::note_reason(otherwise);
+  return holds;
 }
 
 // Counts a call of torch's operator, and makes it one of ours.
@@ -51,15 +74,20 @@ bool is_ordinary(const auto& x) {
   if constexpr (requires { x.has_names(); }) {
     if (x.has_names()) return false;
   }
-  return x.is_cpu() && x.layout() == at::kStrided && !x.is_nested() &&
-         !x.key_set().has_any(at::kTensorSubclassLike) && !x._is_zerotensor() && x.numel() > 0;
+  return require(x.is_cpu() && x.layout() == at::kStrided && !x.is_nested(), "not a dense CPU tensor") &&
+         require(!x.key_set().has_any(at::kTensorSubclassLike) && !x._is_zerotensor(),
+                 "traced, or a subclass") &&
+         require(x.numel() > 0, "empty");
 }
 
-inline bool holds_floats(const Tensor& x) { return is_kernel_float(x.scalar_type()) && is_ordinary(x); }
+inline bool holds_floats(const Tensor& x) {
+  return require(is_kernel_float(x.scalar_type()), "not a float dtype") && is_ordinary(x);
+}
 
 // A dispatch mode, as in tracing, should see torch's operators and not ours.
 inline bool is_plain(const Tensor& x) {
-  return !c10::impl::dispatch_mode_enabled() && holds_floats(x) && !x.is_neg();
+  return require(!c10::impl::dispatch_mode_enabled(), "under a dispatch mode") && holds_floats(x) &&
+         !x.is_neg();
 }
 
 inline bool has_rows(const Tensor& x, int64_t dim) { return is_plain(x) && -x.dim() <= dim && dim < x.dim(); }
@@ -69,5 +97,13 @@ inline bool are_alike(const Tensor& x, const Tensor& y) {
 }
 
 inline bool is_real(const at::Scalar& number) { return number.isFloatingPoint() || number.isIntegral(false); }
+
+inline std::optional<Reduction> reduction_called(std::string_view name) {
+  if (name == "sum") return Reduction::sum;
+  if (name == "mean") return Reduction::mean;
+  if (name == "amax" || name == "max") return Reduction::max;
+  return require(name == "amin" || name == "min", "another reduction") ? std::optional(Reduction::min)
+                                                                       : std::nullopt;
+}
 
 }  // namespace mxops::ops::accelerate

@@ -22,7 +22,9 @@ using Scale = std::optional<double>;
 std::optional<Inputs> as_inputs(const Tensor& query, const Tensor& key, const Tensor& value,
                                 const OptionalTensor& mask, bool causal, Scale scale) {
   for (const Tensor* x : {&query, &key, &value}) {
-    if (!holds_floats(*x) || x->dim() != query.dim() || x->dim() < 3 || x->dim() > 4) return std::nullopt;
+    if (!holds_floats(*x) ||
+        !require(x->dim() == query.dim() && (x->dim() == 3 || x->dim() == 4), "not three or four axes"))
+      return std::nullopt;
   }
   const bool has_mask = mask && mask->defined();
   if (has_mask && (!is_ordinary(*mask) || mask->dim() < 2 || mask->dim() > query.dim())) return std::nullopt;
@@ -43,11 +45,14 @@ std::optional<Inputs> as_inputs(const Tensor& query, const Tensor& key, const Te
 
 Tensor with_dropout(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                     double p, bool causal, Scale scale, bool grouped) {
-  const auto inputs = 0 < p && p < 1 ? as_inputs(query, key, value, mask, causal, scale) : std::nullopt;
+  const auto inputs = require(0 < p && p < 1, "no dropout, and not a call for the fused kernel")
+                          ? as_inputs(query, key, value, mask, causal, scale)
+                          : std::nullopt;
   // Who has turned torch's fused kernel off wants the plain formula.
   if (!inputs || (causal && inputs->mask.defined()) ||
       (!grouped && key.size(-3) != query.size(-3) && key.size(-3) > 1) ||
-      !draws_ours(named<"attention">(), at::globalContext().userEnabledFlashSDP())) {
+      !require(draws_ours(named<"attention">(), at::globalContext().userEnabledFlashSDP()),
+               "under sdpa_kernel or a dispatch mode")) {
     return at::native::scaled_dot_product_attention(query, key, value, mask, p, causal, scale, grouped);
   }
   const Tensor result = replace<"attention", AttentionOp>(
@@ -59,7 +64,8 @@ Tensor with_dropout(const Tensor& query, const Tensor& key, const Tensor& value,
 // For torch's fused kernels, which take one number of features, additive masks and no dropout.
 std::optional<Inputs> as_fused_inputs(const Tensor& query, const Tensor& key, const Tensor& value,
                                       const OptionalTensor& mask, double p, bool causal, Scale scale) {
-  if (p != 0 || query.dim() != 4 || query.scalar_type() == at::kDouble || !is_plain(query))
+  if (p != 0 || query.dim() != 4 || !require(query.scalar_type() != at::kDouble, "float64") ||
+      !is_plain(query))
     return std::nullopt;
   if (mask && mask->defined() && (mask->scalar_type() == at::kBool || mask->dim() == 3)) return std::nullopt;
   const auto inputs = as_inputs(query, key, value, mask, causal, scale);
@@ -71,8 +77,9 @@ std::tuple<Tensor, Tensor> fused(const Tensor& query, const Tensor& key, const T
   const auto inputs = named<"attention">().enabled
                           ? as_fused_inputs(query, key, value, mask, p, causal, scale)
                           : std::nullopt;
-  const bool wins = inputs && (product::wins_at_large_sizes(query.scalar_type()) ||
-                               (query.size(2) == 1 && cpu::has_wide_vectors()));
+  const bool wins = inputs && require(product::wins_at_large_sizes(query.scalar_type()) ||
+                                          (query.size(2) == 1 && cpu::has_wide_vectors()),
+                                      kNoGain);
   const Tensor result = wins ? at::empty_like(query) : Tensor();
   if (!wins || result.stride(3) != 1) {
     return at::cpu::_scaled_dot_product_flash_attention_for_cpu(query, key, value, p, causal, mask, scale);
@@ -96,7 +103,7 @@ std::tuple<Tensor, Tensor, Tensor> fused_backward(const Tensor& grad, const Tens
                                                   const Tensor& log_sums, double p, bool causal,
                                                   const OptionalTensor& mask, Scale scale) {
   const auto inputs = as_fused_inputs(query, key, value, mask, p, causal, scale);
-  if (!inputs || !product::wins_at_large_sizes(query.scalar_type()) || !grad.defined() ||
+  if (!inputs || !require(product::wins_at_large_sizes(query.scalar_type()), kNoGain) || !grad.defined() ||
       !are_alike(query, grad) || !are_alike(query, result) || log_sums.scalar_type() != at::kFloat ||
       log_sums.sizes() != query.sizes().slice(0, 3)) {
     return at::cpu::_scaled_dot_product_flash_attention_for_cpu_backward(grad, query, key, value, result,

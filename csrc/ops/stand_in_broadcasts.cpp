@@ -16,19 +16,24 @@ namespace {
 // that their pages are fresh each time.
 bool broadcast_wins(const Tensor& a, const Tensor& b) {
   constexpr int64_t kLeastElements = 4096, kLongRow = 128, kFreshBytes = 32 << 20;
-  if (a.numel() < 2 || b.numel() < 2 || a.sizes() == b.sizes() || a.scalar_type() != b.scalar_type())
+  if (!require(a.numel() > 1 && b.numel() > 1 && a.sizes() != b.sizes(), "nothing to broadcast") ||
+      !require(a.scalar_type() == b.scalar_type(), "two dtypes") ||
+      !require(a.numel() >= kLeastElements / b.numel(), "too small") || !is_plain(a) || !is_plain(b)) {
     return false;
-  if (a.numel() < kLeastElements / b.numel() || !is_plain(a) || !is_plain(b)) return false;
+  }
   if (!at::are_expandable(a.sizes(), b.sizes())) return false;
   const at::DimVector shape = at::infer_size_dimvector(a.sizes(), b.sizes());
   const Tensor& larger = a.numel() < b.numel() ? b : a;
   const bool row_major = a.is_contiguous() && b.is_contiguous();
-  if (!row_major && (larger.sizes() != shape || !larger.is_non_overlapping_and_dense())) return false;
+  if (!require(row_major || (larger.sizes() == shape && larger.is_non_overlapping_and_dense()),
+               "not contiguous"))
+    return false;
   at::DimVector order(shape.size());
   std::iota(order.rbegin(), order.rend(), 0);
   const Layout<2> layout = broadcast_layout(a, b, shape, row_major ? order : memory_order(larger));
-  return layout.numel >= kLeastElements &&
-         (layout.size[0] < kLongRow || layout.numel * a.element_size() >= kFreshBytes);
+  return require(layout.numel >= kLeastElements, "too small") &&
+         require(layout.size[0] < kLongRow || layout.numel * a.element_size() >= kFreshBytes,
+                 "long rows, on which torch is as fast");
 }
 
 using BinaryKernel = Tensor (*)(const Tensor&, const Tensor&);
@@ -40,7 +45,8 @@ Tensor binary(const Tensor& a, const Tensor& b) {
 
 template <Name TorchName, Name Ours, Tensor (*Torch)(const Tensor&, const Tensor&, const at::Scalar&)>
 Tensor scaled_binary(const Tensor& a, const Tensor& b, const at::Scalar& alpha) {
-  if (!broadcast_wins(a, b) || !is_real(alpha) || alpha.toDouble() != 1) return Torch(a, b, alpha);
+  if (!broadcast_wins(a, b) || !require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1"))
+    return Torch(a, b, alpha);
   return replace<TorchName, BroadcastOp<Ours>>(a, b);
 }
 

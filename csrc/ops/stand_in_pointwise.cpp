@@ -15,8 +15,10 @@ using Function = Pointwise::Function;
 // torch takes these from Intel's libraries, which are tuned for Intel's processors.
 bool wins(const Tensor& x) {
   constexpr int64_t kLeastElements = 1024;
-  return cpu::is_amd() && cpu::has_wide_vectors() && x.scalar_type() != at::kDouble && is_plain(x) &&
-         x.numel() >= kLeastElements && x.is_non_overlapping_and_dense();
+  return require(cpu::is_amd() && cpu::has_wide_vectors(), kNoGain) &&
+         require(x.scalar_type() != at::kDouble, "float64") && is_plain(x) &&
+         require(x.numel() >= kLeastElements, "too small") &&
+         require(x.is_non_overlapping_and_dense(), "not contiguous");
 }
 
 template <Name TorchName>

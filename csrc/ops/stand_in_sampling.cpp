@@ -14,7 +14,8 @@ namespace mxops::ops::accelerate::sampling {
 namespace {
 
 bool drops(const Tensor& x, double p, bool training) {
-  return training && 0 < p && p < 1 && holds_floats(x) && draws_ours(named<"dropout">());
+  return require(training && 0 < p && p < 1, "nothing to draw") && holds_floats(x) &&
+         require(draws_ours(named<"dropout">()), kTorchDraws);
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {
@@ -34,10 +35,13 @@ std::tuple<Tensor, Tensor> topk(const Tensor& x, int64_t k, int64_t dim, bool la
 
 std::tuple<Tensor, Tensor> sort(const Tensor& x, std::optional<bool> stable, int64_t dim, bool descending) {
   constexpr int64_t kLongRow = 256;
-  const bool is_long = stable.has_value() && has_rows(x, dim) && x.is_contiguous() && x.size(dim) >= kLongRow;
+  const bool is_long = stable.has_value() && has_rows(x, dim) &&
+                       require(x.size(dim) >= kLongRow, "short rows") &&
+                       require(x.is_contiguous(), "not contiguous");
   // Top-k of everything is a stable radix sort.
   if (is_long && *stable) return replace<"sort", TopKOp>(x, x.size(dim), dim, descending, true);
-  if (!is_long || x.stride(dim) != 1 || x.size(dim) > std::numeric_limits<int32_t>::max()) {
+  if (!is_long || !require(x.stride(dim) == 1, "not the last axis") ||
+      x.size(dim) > std::numeric_limits<int32_t>::max()) {
     return at::cpu::sort(x, stable, dim, descending);
   }
   count<"sort">();
@@ -54,8 +58,10 @@ Tensor multinomial(const Tensor& weights, int64_t samples, bool replacement,
   constexpr int64_t kLeastCategories = 256, kMostCategories = 1 << 24;  // torch refuses more
   const auto torchs = [&] { return at::cpu::multinomial(weights, samples, replacement, generator); };
   if (!holds_floats(weights) || weights.dim() < 1 || weights.dim() > 2 ||
-      weights.size(-1) < kLeastCategories || weights.size(-1) > kMostCategories || samples < 1 ||
-      samples > Multinomial::kMostSamples || !draws_ours(named<"multinomial">())) {
+      !require(weights.size(-1) >= kLeastCategories, "few categories") ||
+      weights.size(-1) > kMostCategories || samples < 1 ||
+      !require(samples <= Multinomial::kMostSamples, "many samples") ||
+      !require(draws_ours(named<"multinomial">()), kTorchDraws)) {
     return torchs();
   }
   at::DimVector shape(weights.sizes());

@@ -1,9 +1,13 @@
 // Stand-ins for products of a sparse matrix with a dense one.
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/_sparse_mm_reduce_impl_backward_native.h>
+#include <ATen/ops/_sparse_mm_reduce_impl_native.h>
 #include <ATen/ops/addmm_native.h>
+#include <ATen/ops/empty_like.h>
 #include <ATen/ops/mm_native.h>
 #include <ATen/ops/mv_native.h>
 
+#include "kernel/sparse.h"
 #include "ops/stand_in.h"
 
 namespace mxops::ops::accelerate::sparse_products {
@@ -11,7 +15,9 @@ namespace {
 
 // CSC is here because it is what backward gets from transposing CSR.
 bool is_sparse_product(const Tensor& a, const Tensor& b, int64_t b_rank) {
-  if (a.layout() != at::kSparseCsr && a.layout() != at::kSparseCsc) return false;
+  if (!require(a.layout() == at::kSparseCsr || a.layout() == at::kSparseCsc,
+               "the left operand is not CSR or CSC"))
+    return false;
   return a.is_cpu() && !a.key_set().has_any(c10::python_ks) && a.dim() == 2 && a.dense_dim() == 0 &&
          is_plain(b) && b.dim() == b_rank && a.size(1) == b.size(0) && a.scalar_type() == b.scalar_type();
 }
@@ -40,7 +46,83 @@ Tensor addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Sca
   return beta.toDouble() == 0 ? product : product.add_(bias, beta);
 }
 
+// The rest is torch.sparse.mm with `reduce`.
+
+using Pair = std::tuple<Tensor, Tensor>;
+
+std::optional<Reduction> served_reduction(const Tensor& a, const Tensor& b, std::string_view reduce) {
+  const bool fits = a.layout() == at::kSparseCsr && is_sparse_product(a, b, 2) &&
+                    require(a._nnz() > 0, "empty") &&
+                    require(a._nnz() < std::numeric_limits<int32_t>::max(), "too large");
+  return fits ? reduction_called(reduce) : std::nullopt;
+}
+
+// What a mean divides by. Its sums are in this type too, since they may overflow a half type.
+Tensor row_lengths(const Tensor& a) {
+  return a.crow_indices().diff().clamp_min_(1).to(accumulator_type(a.scalar_type())).unsqueeze(1);
+}
+
+Pair extremes(const Tensor& a, const Tensor& b, bool largest) {
+  const bool has_backward = c10::GradMode::is_enabled() && (a.requires_grad() || b.requires_grad());
+  const Tensor crow = a.crow_indices().to(at::kLong).contiguous(),
+               col = a.col_indices().to(at::kLong).contiguous();
+  const Tensor values = a.values().contiguous(), out = b.new_zeros({a.size(0), b.size(1)});
+  const Tensor winners = has_backward ? col.new_full(out.sizes(), col.numel()) : col.new_empty({0});
+  try {
+    if (crow.numel() != a.size(0) + 1 || values.numel() != col.numel()) throw MalformedCsr{};
+    const CsrPattern pattern{DType::int64,          a.size(0),           a.size(1), col.numel(),
+                             crow.const_data_ptr(), col.const_data_ptr()};
+    cpu::launch(CsrExtreme{kernel_dtype(b.scalar_type()), largest, pattern, values.const_data_ptr(),
+                           b.contiguous().const_data_ptr(), b.size(1), out.mutable_data_ptr(),
+                           has_backward ? winners.mutable_data_ptr<int64_t>() : nullptr});
+  } catch (const MalformedCsr&) {
+    TORCH_CHECK(false, "sparse.mm: the CSR matrix has offsets or columns that do not fit its shape ",
+                a.sizes());
+  }
+  return {out, winners.to(a.col_indices().scalar_type())};
+}
+
+Pair reduced(const Tensor& a, const Tensor& b, std::string_view reduce) {
+  const auto reduction = served_reduction(a, b, reduce);
+  if (!reduction) return at::native::_sparse_mm_reduce_impl_sparse_csr_cpu(a, b, reduce);
+  count<"sparse product">();
+  const SerialAfterFork serial;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  if (reduction == Reduction::max || reduction == Reduction::min)
+    return extremes(a, b, reduction == Reduction::max);
+  const at::ScalarType type =
+      reduction == Reduction::sum ? b.scalar_type() : accumulator_type(b.scalar_type());
+  Tensor out =
+      CsrDotOp::call(a.crow_indices(), a.col_indices(), a.values().to(type), a.size(1), b.to(type), false);
+  if (reduction == Reduction::mean) out = out.div_(row_lengths(a)).to(b.scalar_type());
+  return {out, a.col_indices().new_empty({0})};
+}
+
+Pair reduced_backward(const Tensor& a, const Tensor& grad, const Tensor& b, std::string_view reduce,
+                      const Tensor& winners, std::array<bool, 2> wanted) {
+  const auto reduction = served_reduction(a, b, reduce);
+  const bool is_linear = reduction == Reduction::sum || reduction == Reduction::mean;
+  if (!require(is_linear, "the gradient of a maximum or minimum") || !is_plain(grad) ||
+      grad.scalar_type() != b.scalar_type() || grad.sizes() != at::IntArrayRef{a.size(0), b.size(1)}) {
+    return at::native::_sparse_mm_reduce_impl_backward_sparse_csr_cpu(a, grad, b, reduce, winners, wanted);
+  }
+  count<"sparse product backward">();
+  const SerialAfterFork serial;
+  const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
+  const Tensor crow = a.crow_indices(), col = a.col_indices();
+  const Tensor shares = reduction == Reduction::sum ? grad : grad.div(row_lengths(a));
+  const at::ScalarType type = shares.scalar_type();
+  Tensor by_a, by_b;
+  if (wanted[0]) (by_a = at::empty_like(a)).values().copy_(SampledOp::call(crow, col, shares, b.to(type)));
+  if (wanted[1])
+    by_b = CsrDotOp::call(crow, col, a.values().to(type), a.size(1), shares, true).to(b.scalar_type());
+  return {by_a, by_b};
+}
+
 const StandIn kStandIns[] = {
+    stand_in<"sparse product", reduced>("_sparse_mm_reduce_impl", Key::SparseCsrCPU),
+    stand_in<"sparse product backward", reduced_backward>("_sparse_mm_reduce_impl_backward",
+                                                          Key::SparseCsrCPU),
     stand_in<"sparse product", mm>("mm", Key::SparseCsrCPU),
     stand_in<"sparse product", addmm>("addmm", Key::SparseCsrCPU),
     stand_in<"sparse product", mv>("mv", Key::CompositeExplicitAutograd),

@@ -1,6 +1,7 @@
 """What is timed: typical shapes for each operator."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -25,6 +26,8 @@ class Case:
     peers: dict[str, Call]  # the result of "torch" is the reference
     moved: Tensor  # the largest dense operand or result, a copy of which is timed too
     check: Callable[[Any, Any], None] = torch.testing.assert_close
+    around_ours: Callable[[], AbstractContextManager[Any]] = nullcontext
+    shows_memory: bool = False
 
 
 def _label(x: Tensor) -> str:
@@ -166,6 +169,41 @@ def _sparse_reduce(name: str, shape: Shape, per_row: int, dim: int) -> Case:
     return Case(f"{_label(a)} {per_row}/row dim={dim}", ours, others, a.values(), _close_sums)
 
 
+def _search(shape: Shape, rows: int, k: int, metric: str) -> Case:
+    queries, corpus = torch.randn(shape), torch.randn(rows, shape[1])
+
+    def theirs() -> tuple[Tensor, Tensor]:
+        return (
+            (queries @ corpus.T).topk(k)
+            if metric == "dot"
+            else torch.cdist(queries, corpus).topk(k, largest=False)
+        )
+
+    return Case(
+        f"{_label(queries)} in {rows} {metric} k={k}",
+        partial(mxops.search, queries, corpus, k, metric),
+        {"torch": theirs, **peers.faiss(queries, corpus, k, metric)},
+        corpus,
+        lambda ours, exact: _close_sums(ours[0], exact[0]),
+        shows_memory=True,
+    )
+
+
+def _rows(name: str, shape: Shape, nodes: int, *reduce: str) -> Case:
+    """torch's own operator, with the switch on and off. A few nodes have most of the edges."""
+    messages, table = torch.randn(shape), torch.zeros(nodes, shape[1])
+    index = (torch.rand(len(messages)) ** 2 * nodes).long()
+    if not name.startswith("index"):
+        index = index[:, None].expand_as(messages)
+    if name in ("index_select", "gather"):
+        call = partial(getattr(table.normal_(), name), 0, index)
+    else:
+        call = partial(getattr(table, name), 0, index, messages, *reduce)
+    label = " ".join([_label(messages), f"{nodes} nodes", *reduce])
+    check = partial(torch.testing.assert_close, rtol=1e-4, atol=1e-3)
+    return Case(label, call, {"torch": call}, messages, check, partial(mxops.accelerate, only=name))
+
+
 def _quantize(shape: Shape) -> Case:
     grad, (numel,) = 0.3 * torch.randn(shape), shape
     theirs = partial(peers.torch_quantize_2bit, grad, torch.zeros(numel), 0.5)
@@ -193,6 +231,7 @@ def make_case(recipe: partial[Case], device: torch.device, scale: int) -> Case:
 
 
 _ATTENTION, _HIDDEN, _IMAGES, _GRAPH = (8, 12, 128, 128), (8, 128, 768), (16, 64, 56, 56), (20_000, 20_000)
+_MESSAGES = (120_000, 64)
 
 # Cases are made one at a time, so that only one holds memory.
 CASES: dict[str, list[partial[Case]]] = {
@@ -241,6 +280,20 @@ CASES: dict[str, list[partial[Case]]] = {
     ],
     "sparse_sum": [partial(_sparse_reduce, "sum", _GRAPH, 20, 1)],
     "sparse_mean": [partial(_sparse_reduce, "mean", _GRAPH, 20, 0)],
+    "search": [
+        *(partial(_search, (queries, 128), 100_000, 10, "dot") for queries in (1, 32, 512)),
+        partial(_search, (32, 384), 50_000, 100, "l2"),
+    ],
+    "index_select": [partial(_rows, "index_select", _MESSAGES, 10_000)],
+    "gather": [partial(_rows, "gather", _MESSAGES, 10_000)],
+    "index_add": [partial(_rows, "index_add", _MESSAGES, 10_000)],
+    "scatter_add": [
+        partial(_rows, "scatter_add", _MESSAGES, 10_000),
+        partial(_rows, "scatter_add", (120_000, 4), 10_000),
+    ],
+    "scatter_reduce": [
+        partial(_rows, "scatter_reduce", _MESSAGES, 10_000, name) for name in ("mean", "amax")
+    ],
     "quantize_2bit": [partial(_quantize, (2**21,))],
     "dequantize_2bit": [partial(_dequantize, (2**21,))],
 }

@@ -15,6 +15,7 @@ import torch
 from mxops import _info
 from mxops._bench import report
 from mxops._bench.cases import CASES, make_case
+from mxops._bench.memory import peak_megabytes
 from mxops._bench.timing import Result, microseconds_per_call
 
 
@@ -113,13 +114,20 @@ def _run(arguments: argparse.Namespace) -> int:
         case = make_case(recipe, arguments.device, arguments.scale)
         _show_progress(f"[{number}/{len(plan)}] {op} {case.label}")
         try:
-            case.check(case.ours(), case.peers["torch"]())
+            with case.around_ours():
+                got = case.ours()
+            case.check(got, case.peers["torch"]())
         except AssertionError as error:
             wrong.append(f"{op} {case.label} gave a wrong result, and was not timed: {error}")
             continue
         contenders = {"mxops": case.ours, "copy": case.moved.clone, **case.peers}
-        times = microseconds_per_call(contenders, arguments.seconds, arguments.device)
-        results.append(Result(op, case.label, times))
+        times = microseconds_per_call(contenders, arguments.seconds, arguments.device, case.around_ours)
+        peaks = {
+            name: peak_megabytes(call, arguments.device)
+            for name, call in contenders.items()
+            if case.shows_memory and name != "copy"
+        }
+        results.append(Result(op, case.label, times, peaks))
     _show_progress("")
 
     machine = _info.describe()

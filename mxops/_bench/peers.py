@@ -40,6 +40,20 @@ def onnxruntime(op_type: str, *inputs: Tensor, outputs: int = 1, **attributes: A
     return {"onnxruntime": lambda: runner.run(None, arrays)}
 
 
+def faiss(queries: Tensor, corpus: Tensor, k: int, metric: str) -> dict[str, Call]:
+    """Its exact index, which is filled beforehand."""
+    try:
+        import faiss as library
+    except ImportError:
+        return {}
+    if not corpus.is_cpu:
+        return {}
+    library.omp_set_num_threads(torch.get_num_threads())
+    index = (library.IndexFlatL2 if metric == "l2" else library.IndexFlatIP)(corpus.size(1))
+    index.add(corpus.numpy())
+    return {"faiss": lambda: index.search(queries.numpy(), k)}
+
+
 def on_arrays(library: str, function: Callable[..., Any], *inputs: Tensor) -> dict[str, Call]:
     """A numpy or scipy function. Neither has bfloat16 or a GPU."""
     if inputs[0].dtype == torch.bfloat16 or not inputs[0].is_cpu:

@@ -17,6 +17,9 @@ HEADER = (
 def row(result: Result) -> str:
     times = result.microseconds
     others = ", ".join(f"{name} {time:.1f}" for name, time in times.items() if name not in _COLUMNS)
+    if result.peak_megabytes:
+        peaks = ", ".join(f"{name} {size:.0f}" for name, size in result.peak_megabytes.items())
+        others += f" (peak MB: {peaks})"
     return (
         f"{result.op:18}{result.case:31}"
         + "".join(f"{times[name]:{width}.1f}" for name, width in _COLUMNS.items())

@@ -3,7 +3,10 @@
 import itertools
 import statistics
 import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -18,6 +21,7 @@ class Result:
     op: str
     case: str
     microseconds: dict[str, float]  # for "mxops", "copy" and each peer
+    peak_megabytes: dict[str, float]  # where memory is the point
 
     @property
     def best_peer(self) -> str:
@@ -49,12 +53,17 @@ def _seconds_on(device: torch.device, call: Call, duration: float) -> float:
 
 
 def microseconds_per_call(
-    contenders: dict[str, Call], seconds: float, device: torch.device
+    contenders: dict[str, Call],
+    seconds: float,
+    device: torch.device,
+    around_ours: Callable[[], AbstractContextManager[Any]],
 ) -> dict[str, float]:
     """Each contender's best round. They take turns, so that a slow spell falls on all of them."""
     duration = seconds / _ROUNDS / len(contenders)
-    rounds = [
-        {name: _seconds_on(device, call, duration) for name, call in contenders.items()}
-        for _ in range(_ROUNDS)
-    ]
+
+    def turn(name: str) -> float:
+        with around_ours() if name == "mxops" else nullcontext():
+            return _seconds_on(device, contenders[name], duration)
+
+    rounds = [{name: turn(name) for name in contenders} for _ in range(_ROUNDS)]
     return {name: 1e6 * min(times[name] for times in rounds) for name in contenders}

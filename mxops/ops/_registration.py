@@ -6,8 +6,9 @@ from typing import Any, Protocol
 import torch
 from torch import Tensor
 
-# Dynamo cannot see into the binary, so each function takes the torch.ops path while it is being compiled.
+# Dynamo and TorchScript cannot see into the binary, so under them each function takes the torch.ops path.
 from torch.compiler import is_dynamo_compiling as compiling
+from torch.jit import is_scripting as scripting
 
 from mxops._loader import native
 
@@ -22,22 +23,12 @@ __all__ = [
     "map_over_batch",
     "native",
     "ops",
+    "scripting",
     "wrap_dim",
 ]
 
 ops = torch.ops.mxops
 KERNEL_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
-
-
-def _skip_boxing() -> None:
-    """Sends calls of `torch.ops.mxops.NAME` through the binary's function too, which saves about 1 us."""
-    for name, function in vars(native).items():
-        if not name.startswith("_") and (packet := getattr(ops, name, None)):
-            packet._boxed, packet._op = packet._op, function
-
-
-_skip_boxing()
-
 InDims = Sequence[int | None]
 
 

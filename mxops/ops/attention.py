@@ -6,7 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, map_over_batch, native, ops
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    batch_first,
+    compiling,
+    map_over_batch,
+    native,
+    ops,
+    scripting,
+)
 
 __all__ = ["attention"]
 
@@ -25,9 +34,9 @@ def attention(
 
     Dropout follows `torch.manual_seed`. A query whose keys are all masked gives zeros.
     """
-    return (ops if compiling() else native).attention(
-        query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
-    )
+    if scripting() or compiling():
+        return ops.attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
+    return native.attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
 
 
 def _autocast(device: str, *args: Any) -> Tensor:

@@ -14,6 +14,7 @@ from mxops.ops._registration import (
     compiling,
     native,
     ops,
+    scripting,
 )
 
 __all__ = [
@@ -30,42 +31,58 @@ __all__ = [
 
 def broadcast_add(a: Tensor, b: Tensor) -> Tensor:
     """a + b."""
-    return (ops if compiling() else native).broadcast_add(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_add(a, b)
+    return native.broadcast_add(a, b)
 
 
 def broadcast_sub(a: Tensor, b: Tensor) -> Tensor:
     """a - b."""
-    return (ops if compiling() else native).broadcast_sub(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_sub(a, b)
+    return native.broadcast_sub(a, b)
 
 
 def broadcast_mul(a: Tensor, b: Tensor) -> Tensor:
     """a * b."""
-    return (ops if compiling() else native).broadcast_mul(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_mul(a, b)
+    return native.broadcast_mul(a, b)
 
 
 def broadcast_div(a: Tensor, b: Tensor) -> Tensor:
     """a / b, which is a float for integers too."""
-    return (ops if compiling() else native).broadcast_div(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_div(a, b)
+    return native.broadcast_div(a, b)
 
 
 def broadcast_maximum(a: Tensor, b: Tensor) -> Tensor:
     """The larger of a and b, or NaN if either is NaN."""
-    return (ops if compiling() else native).broadcast_maximum(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_maximum(a, b)
+    return native.broadcast_maximum(a, b)
 
 
 def broadcast_minimum(a: Tensor, b: Tensor) -> Tensor:
     """The smaller of a and b, or NaN if either is NaN."""
-    return (ops if compiling() else native).broadcast_minimum(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_minimum(a, b)
+    return native.broadcast_minimum(a, b)
 
 
 def broadcast_power(a: Tensor, b: Tensor) -> Tensor:
     """a to the power of b."""
-    return (ops if compiling() else native).broadcast_power(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_power(a, b)
+    return native.broadcast_power(a, b)
 
 
 def broadcast_hypot(a: Tensor, b: Tensor) -> Tensor:
     """The square root of a * a + b * b, without overflow on the way."""
-    return (ops if compiling() else native).broadcast_hypot(a, b)
+    if scripting() or compiling():
+        return ops.broadcast_hypot(a, b)
+    return native.broadcast_hypot(a, b)
 
 
 def _fake(torch_op: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:

@@ -1,22 +1,39 @@
 """Dropout."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import torch
 from torch import Tensor
 
-from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, map_over_batch, native, ops
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    batch_first,
+    compiling,
+    map_over_batch,
+    native,
+    ops,
+    scripting,
+)
 
 __all__ = ["dropout"]
 
+if TYPE_CHECKING:
+    _Axes = Sequence[int]
+else:
+    _Axes = list[int]  # TorchScript has no Sequence
 
-def dropout(x: Tensor, p: float = 0.5, training: bool = True, axes: Sequence[int] = ()) -> Tensor:
+
+def dropout(x: Tensor, p: float = 0.5, training: bool = True, axes: _Axes = ()) -> Tensor:
     """Multiplies each element by 0 with probability `p`, and otherwise by 1 / (1 - p).
 
     The mask follows `torch.manual_seed` and is shared along `axes`. Outside training, and for p = 0, the
     result is `x` itself.
     """
-    return (ops if compiling() else native).dropout(x, p, training, axes)
+    if scripting() or compiling():
+        return ops.dropout(x, p, training, axes)
+    return native.dropout(x, p, training, axes)
 
 
 @torch.library.register_fake("mxops::_seeded_dropout")

@@ -11,6 +11,7 @@ from mxops.ops._registration import (
     compiling,
     native,
     ops,
+    scripting,
 )
 
 __all__ = ["fast_exp"]
@@ -18,7 +19,9 @@ __all__ = ["fast_exp"]
 
 def fast_exp(x: Tensor) -> Tensor:
     """e to the power of each element."""
-    return (ops if compiling() else native).fast_exp(x)
+    if scripting() or compiling():
+        return ops.fast_exp(x)
+    return native.fast_exp(x)
 
 
 @torch.library.register_fake("mxops::fast_exp")

@@ -14,6 +14,7 @@ from mxops.ops._registration import (
     compiling,
     native,
     ops,
+    scripting,
     wrap_dim,
 )
 
@@ -26,14 +27,18 @@ def fast_softmax(x: Tensor, dim: int = -1, temperature: float = 1.0, length: Ten
     `length` holds integers and has `x`'s shape without `dim`. Positions at or past a row's length give 0, get
     no gradient, and may hold anything.
     """
-    return (ops if compiling() else native).fast_softmax(x, dim, temperature, length)
+    if scripting() or compiling():
+        return ops.fast_softmax(x, dim, temperature, length)
+    return native.fast_softmax(x, dim, temperature, length)
 
 
 def fast_log_softmax(
     x: Tensor, dim: int = -1, temperature: float = 1.0, length: Tensor | None = None
 ) -> Tensor:
     """The logarithm of `fast_softmax`, computed without it. Positions at or past `length` give -inf."""
-    return (ops if compiling() else native).fast_log_softmax(x, dim, temperature, length)
+    if scripting() or compiling():
+        return ops.fast_log_softmax(x, dim, temperature, length)
+    return native.fast_log_softmax(x, dim, temperature, length)
 
 
 def _fake(

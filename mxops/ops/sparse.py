@@ -3,24 +3,39 @@
 import torch
 from torch import Tensor
 
-from mxops.ops._registration import BatchInfo, InDims, check_float, compiling, map_over_batch, native, ops
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    check_float,
+    compiling,
+    map_over_batch,
+    native,
+    ops,
+    scripting,
+)
 
 __all__ = ["csr_dot", "csr_mean", "csr_sum", "sparse_dot", "sparse_mean", "sparse_sum"]
 
 
 def sparse_dot(a: Tensor, b: Tensor, transpose_a: bool = False) -> Tensor:
     """`a @ b` or `a.T @ b`, for a CSR, CSC or COO matrix `a` and a dense matrix or vector `b`."""
-    return (ops if compiling() else native).sparse_dot(a, b, transpose_a)
+    if scripting() or compiling():
+        return ops.sparse_dot(a, b, transpose_a)
+    return native.sparse_dot(a, b, transpose_a)
 
 
 def sparse_sum(a: Tensor, dim: int) -> Tensor:
     """The sums of a sparse matrix along `dim`."""
-    return (ops if compiling() else native).sparse_sum(a, dim)
+    if scripting() or compiling():
+        return ops.sparse_sum(a, dim)
+    return native.sparse_sum(a, dim)
 
 
 def sparse_mean(a: Tensor, dim: int) -> Tensor:
     """The means of a sparse matrix along `dim`. Entries that are not stored count, as zeros."""
-    return (ops if compiling() else native).sparse_mean(a, dim)
+    if scripting() or compiling():
+        return ops.sparse_mean(a, dim)
+    return native.sparse_mean(a, dim)
 
 
 def csr_dot(

@@ -1,21 +1,47 @@
 """Top-k."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING, NamedTuple
+
 import torch
 from torch import Tensor
 
-from mxops.ops._registration import BatchInfo, InDims, batch_first, compiling, native, ops, wrap_dim
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    batch_first,
+    compiling,
+    native,
+    ops,
+    scripting,
+    wrap_dim,
+)
 
 __all__ = ["topk"]
 
+if TYPE_CHECKING:
+    _Selected = torch.return_types.topk
+    _scripted_pair: Callable[[Tensor, Tensor], _Selected]
+else:
 
-def topk(
-    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
-) -> torch.return_types.topk:
+    class _Selected(NamedTuple):
+        """What stands for `torch.return_types.topk` in TorchScript, which does not know it."""
+
+        values: Tensor
+        indices: Tensor
+
+    _scripted_pair = _Selected
+
+
+def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> _Selected:
     """The `k` largest (or smallest) elements along `dim`, as `(values, indices)`.
 
     NaN ranks above inf, -0 equals 0, and ties go to the lower index. `sorted=False` gives the same elements
     in any order.
     """
+    if scripting():
+        values, indices = ops.topk(x, k, dim, largest, sorted)
+        return _scripted_pair(values, indices)
     return torch.return_types.topk((ops if compiling() else native).topk(x, k, dim, largest, sorted))
 
 

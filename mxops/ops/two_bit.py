@@ -3,7 +3,16 @@
 import torch
 from torch import Tensor
 
-from mxops.ops._registration import BatchInfo, InDims, check_float, compiling, map_over_batch, native, ops
+from mxops.ops._registration import (
+    BatchInfo,
+    InDims,
+    check_float,
+    compiling,
+    map_over_batch,
+    native,
+    ops,
+    scripting,
+)
 
 __all__ = ["dequantize_2bit", "quantize_2bit"]
 
@@ -13,12 +22,16 @@ def quantize_2bit(grad: Tensor, residual: Tensor, threshold: float) -> Tensor:
 
     An element sends +threshold if it has reached it, -threshold if it has reached that, and otherwise 0.
     """
-    return (ops if compiling() else native).quantize_2bit(grad, residual, threshold)
+    if scripting() or compiling():
+        return ops.quantize_2bit(grad, residual, threshold)
+    return native.quantize_2bit(grad, residual, threshold)
 
 
 def dequantize_2bit(packed: Tensor, numel: int, threshold: float) -> Tensor:
     """The `numel` values that `quantize_2bit` sent, as a float32 vector."""
-    return (ops if compiling() else native).dequantize_2bit(packed, numel, threshold)
+    if scripting() or compiling():
+        return ops.dequantize_2bit(packed, numel, threshold)
+    return native.dequantize_2bit(packed, numel, threshold)
 
 
 @torch.library.register_fake("mxops::quantize_2bit")

@@ -17,6 +17,8 @@
 #include "kernel/multinomial.h"
 #include "kernel/pointwise.h"
 #include "kernel/product.h"
+#include "kernel/rows.h"
+#include "kernel/search.h"
 #include "kernel/softmax.h"
 #include "kernel/sort.h"
 #include "kernel/sparse.h"
@@ -113,4 +115,6 @@ void test_attention();
 void test_multinomial();
 void test_pointwise();
 void test_product();
+void test_rows();
+void test_search();
 void test_sort();

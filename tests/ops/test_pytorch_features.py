@@ -46,7 +46,7 @@ class Sample(NamedTuple):
 
     def __call__(self, *tensors):
         out = getattr(mxops, self.name)(*self.arguments(*tensors))
-        return out.values if self.name == "topk" else out.clamp(min=-50) if "softmax" in self.name else out
+        return out[0] if isinstance(out, tuple) else out.clamp(min=-50) if "softmax" in self.name else out
 
 
 SAMPLES = [
@@ -94,6 +94,14 @@ SAMPLES = [
         lambda q, kv: (q, kv, kv.flip(-1), kv[..., 0], 0.0, False, None, True),
         lambda q, kv: plain_attention(q, kv, kv.flip(-1), kv[..., 0]),
         lambda n: [(2, 3, 2), (1, n, 2)],
+    ),
+    *(
+        Sample("search", lambda q, c, metric=metric: (q, c, 2, metric), reference, lambda n: [(2, 3), (n, 3)])
+        for metric, reference in {
+            "dot": lambda q, c: (q[:, None] * c).sum(-1).topk(2).values,
+            "cosine": lambda q, c: torch.cosine_similarity(q[:, None], c, -1).topk(2).values,
+            "l2": lambda q, c: (q[:, None] - c).square().sum(-1).sqrt().topk(2, largest=False).values,
+        }.items()
     ),
     Sample("csr_sum", lambda v: (CROW, COL, v, 5, 0), lambda v: dense(v).sum(0), lambda n: [(6,)]),
     Sample("csr_mean", lambda v: (CROW, COL, v, 5, 1), lambda v: dense(v).mean(1), lambda n: [(6,)]),
@@ -237,7 +245,7 @@ def test_inference_mode_and_meta_tensors(sample):
     meta = getattr(mxops, sample.name)(
         *(a.to("meta") if torch.is_tensor(a) else a for a in sample.arguments(*inputs))
     )
-    assert (meta[0] if sample.name == "topk" else meta).shape == out.shape
+    assert (meta[0] if isinstance(meta, tuple) else meta).shape == out.shape
 
 
 @each_sample

@@ -26,6 +26,7 @@ def every_operator(rows=8, columns=40):
         "fast_exp": lambda: mxops.fast_exp(x),
         "dropout": lambda: torch.ops.mxops._seeded_dropout(x, seed, 0.3, []),
         "topk": lambda: mxops.topk(x, 3).values,
+        "search": lambda: mxops.search(x, x, 2, "cosine").values,
         "attention": lambda: mxops.attention(x, x, x, is_causal=True),
         "sparse_dot": lambda: mxops.sparse_dot(sparse, x[:, :9], True),
         **{

@@ -1,0 +1,223 @@
+// Stand-ins for the operators that gather and scatter, where they move whole rows, as message passing does.
+#include <ATen/core/List.h>
+#include <ATen/ops/_index_put_impl_cpu_dispatch.h>
+#include <ATen/ops/gather_cpu_dispatch.h>
+#include <ATen/ops/index_add_cpu_dispatch.h>
+#include <ATen/ops/index_cpu_dispatch.h>
+#include <ATen/ops/index_select_cpu_dispatch.h>
+#include <ATen/ops/scatter_add_cpu_dispatch.h>
+#include <ATen/ops/scatter_reduce_cpu_dispatch.h>
+
+#include "cpu/parallel.h"
+#include "kernel/rows.h"
+#include "ops/stand_in.h"
+
+namespace mxops::ops::accelerate::rows {
+namespace {
+
+constexpr int64_t kLeastElements = 1024;
+
+// A call seen as moving rows of `width` elements, between a table of `rows` and one row for each index.
+struct Move {
+  Tensor index;  // flat, int64, and within the table
+  int64_t rows, width;
+  at::DimVector shape;  // of the side with a row for each index
+};
+
+bool has_axis(const Tensor& table, int64_t dim, const Tensor& index) {
+  return require(index.numel() > 0 && table.numel() > 0, "empty") && is_ordinary(table) &&
+         is_ordinary(index) && !table.is_neg() && !table.is_conj() && !index.is_neg() &&
+         is_index_type(index.scalar_type()) && -table.dim() <= dim && dim < table.dim();
+}
+
+bool is_within(const Tensor& index, int64_t rows) {
+  std::atomic<bool> is_bad = false;
+  const int64_t* all = index.const_data_ptr<int64_t>();
+  cpu::parallel_for(index.numel(), 1 << 15, [&](int64_t begin, int64_t end) {
+    uint64_t signs = 0;
+#pragma omp simd reduction(| : signs)
+    for (int64_t e = begin; e < end; ++e) signs |= all[e] | (uint64_t(rows) - 1 - all[e]);
+    if (signs >> 63) is_bad = true;
+  });
+  return !is_bad;
+}
+
+// `index` has one value for each place along `dim`, or one for each place along the axes up to `dim`.
+std::optional<Move> as_move(const Tensor& table, int64_t dim, const Tensor& index, int64_t places) {
+  constexpr int64_t kLeastBatchedWidth = 8;  // for which an index for each row of the batch is worth making
+  const auto [batch, rows, width] = split_at(table.sizes(), dim);
+  at::DimVector shape(table.sizes());
+  shape[dim] = places;
+  if (!require(double(batch) * places * width >= kLeastElements, "too small") ||
+      !require(batch == 1 || width >= kLeastBatchedWidth, "single elements, not whole rows")) {
+    return std::nullopt;
+  }
+  const SerialAfterFork serial;
+  Tensor flat = index.to(at::kLong).contiguous();
+  if (!require(is_within(flat, rows), "an index that is negative or too large")) return std::nullopt;
+  if (batch > 1) {
+    const Tensor shifted = new_result(at::kCPU, {batch * places}, at::kLong);
+    const int64_t *from = flat.const_data_ptr<int64_t>(), step = flat.numel() > places ? places : 0;
+    int64_t* to = shifted.mutable_data_ptr<int64_t>();
+    for (int64_t b = 0; b < batch; ++b, from += step) {
+      for (int64_t e = 0; e < places; ++e) *to++ = from[e] + b * rows;
+    }
+    flat = shifted;
+  }
+  return Move{flat, batch * rows, width, shape};
+}
+
+// As index_select and index_add take it.
+std::optional<Move> by_vector(const Tensor& table, int64_t dim, const Tensor& index) {
+  if (!has_axis(table, dim, index) || index.dim() != 1) return std::nullopt;
+  return as_move(table, at::maybe_wrap_dim(dim, table.dim()), index, index.size(0));
+}
+
+// As gather and scatter take it: with the table's other axes, and expanded along those after `dim`.
+std::optional<Move> by_expanded(const Tensor& table, int64_t dim, const Tensor& index) {
+  if (!has_axis(table, dim, index) || index.dim() != table.dim()) return std::nullopt;
+  dim = at::maybe_wrap_dim(dim, table.dim());
+  for (int64_t d = 0; d < table.dim(); ++d) {
+    const bool is_whole =
+        index.size(d) == table.size(d) && (d < dim || index.size(d) == 1 || !index.stride(d));
+    if (!require(d == dim || is_whole, "single elements, not whole rows")) return std::nullopt;
+  }
+  const Tensor distinct =
+      index.as_strided(index.sizes().slice(0, dim + 1), index.strides().slice(0, dim + 1));
+  return as_move(table, dim, distinct, index.size(dim));
+}
+
+using Subscripts = c10::List<OptionalTensor>;
+
+// As in table[index].
+std::optional<Move> by_subscript(const Tensor& table, const Subscripts& subscripts) {
+  const Tensor index = subscripts.size() == 1 ? subscripts.get(0).value_or(Tensor()) : Tensor();
+  const bool is_simple = index.defined() && is_index_type(index.scalar_type()) && index.is_contiguous();
+  if (!require(is_simple, "not one tensor of row numbers") || !has_axis(table, 0, index)) return std::nullopt;
+  // torch would lay the result out like the table.
+  if (!require(table.is_contiguous(), "not contiguous")) return std::nullopt;
+  auto move = as_move(table, 0, index, index.numel());
+  if (move)
+    move->shape.insert(move->shape.erase(move->shape.begin()), index.sizes().begin(), index.sizes().end());
+  return move;
+}
+
+// Returns an undefined tensor for a call that it leaves to torch.
+template <Name TorchName>
+Tensor gathered(const Tensor& table, const std::optional<Move>& move) {
+  if (!move || !require(table.is_contiguous() || move->rows <= move->index.numel(), "not contiguous"))
+    return {};
+  count<TorchName>();
+  const SerialAfterFork serial;
+  const Tensor result = new_result(at::kCPU, move->shape, table.scalar_type());
+  cpu::launch(GatherRows{move->index.const_data_ptr<int64_t>(), move->index.numel(),
+                         move->width * table.element_size(), table.contiguous().const_data_ptr(),
+                         result.mutable_data_ptr(), should_bypass_cache(result)});
+  return result;
+}
+
+Tensor index_select(const Tensor& table, int64_t dim, const Tensor& index) {
+  const Tensor result = gathered<"index_select">(table, by_vector(table, dim, index));
+  return result.defined() ? result : at::cpu::index_select(table, dim, index);
+}
+
+Tensor gather(const Tensor& table, int64_t dim, const Tensor& index, bool sparse_grad) {
+  const Tensor result = gathered<"gather">(table, by_expanded(table, dim, index));
+  return result.defined() ? result : at::cpu::gather(table, dim, index, sparse_grad);
+}
+
+Tensor subscript(const Tensor& table, const Subscripts& subscripts) {
+  const Tensor result = gathered<"index">(table, by_subscript(table, subscripts));
+  return result.defined() ? result : at::cpu::index(table, subscripts);
+}
+
+// torch's functions come in pairs: Self is `Tensor&` for the one that works in place.
+template <bool InPlace>
+using Self = std::conditional_t<InPlace, Tensor&, const Tensor&>;
+template <bool InPlace>
+using Result = std::conditional_t<InPlace, Tensor&, Tensor>;
+
+template <Name TorchName, bool InPlace>
+Result<InPlace> scattered(Self<InPlace> table, const Tensor& index, const Tensor& source, auto find_move,
+                          std::optional<Reduction> reduction, bool includes_table, auto torchs) {
+  if (!reduction || !is_plain(table) || !is_plain(source) || source.scalar_type() != table.scalar_type())
+    return torchs();
+  if (InPlace && (!require(table.is_contiguous(), "not contiguous") || table.is_alias_of(source) ||
+                  table.is_alias_of(index))) {
+    return torchs();
+  }
+  const std::optional<Move> move = find_move();
+  if (!move || source.sizes() != at::IntArrayRef(move->shape)) return torchs();
+  const int64_t entries = move->index.numel();
+  // Our kernel visits every row of the table.
+  if (!require(move->rows / std::max<int64_t>(2, move->width / 4) <= entries,
+               "few of the rows are touched") ||
+      !require(entries <= ScatterRows::kMostEntries, "too large")) {
+    return torchs();
+  }
+  count<TorchName>();
+  const SerialAfterFork serial;
+  const Tensor target = InPlace ? table : table.clone(at::MemoryFormat::Contiguous);
+  cpu::launch(ScatterRows{kernel_dtype(table.scalar_type()), *reduction, includes_table,
+                          move->index.const_data_ptr<int64_t>(), entries, move->rows, move->width,
+                          source.contiguous().const_data_ptr(), target.mutable_data_ptr()});
+  if constexpr (InPlace) {
+    return table;
+  } else {
+    return target;
+  }
+}
+
+template <bool InPlace, auto Torch>
+Result<InPlace> scatter_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source) {
+  return scattered<"scatter_add", InPlace>(
+      table, index, source, [&] { return by_expanded(table, dim, index); }, Reduction::sum, true,
+      [&]() -> Result<InPlace> { return Torch(table, dim, index, source); });
+}
+
+template <bool InPlace, auto Torch>
+Result<InPlace> scatter_reduce(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
+                               std::string_view reduce, bool includes_table) {
+  return scattered<"scatter_reduce", InPlace>(
+      table, index, source, [&] { return by_expanded(table, dim, index); }, reduction_called(reduce),
+      includes_table,
+      [&]() -> Result<InPlace> { return Torch(table, dim, index, source, reduce, includes_table); });
+}
+
+template <bool InPlace, auto Torch>
+Result<InPlace> index_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
+                          const at::Scalar& alpha) {
+  const bool is_sum = require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1");
+  return scattered<"index_add", InPlace>(
+      table, index, source, [&] { return by_vector(table, dim, index); },
+      is_sum ? std::optional(Reduction::sum) : std::nullopt, true,
+      [&]() -> Result<InPlace> { return Torch(table, dim, index, source, alpha); });
+}
+
+// With `accumulates`, this is the backward of table[index].
+Tensor& index_put(Tensor& table, const Subscripts& subscripts, const Tensor& source, bool accumulates,
+                  bool unsafe) {
+  const auto torchs = [&]() -> Tensor& {
+    return at::cpu::_index_put_impl_(table, subscripts, source, accumulates, unsafe);
+  };
+  if (!require(accumulates, "it assigns, and does not add") || subscripts.empty()) return torchs();
+  return scattered<"index_put", true>(
+      table, subscripts.get(0).value_or(source), source, [&] { return by_subscript(table, subscripts); },
+      Reduction::sum, true, torchs);
+}
+
+const StandIn kStandIns[] = {
+    stand_in<"index_select", index_select>("index_select"),
+    stand_in<"gather", gather>("gather"),
+    stand_in<"index", subscript>("index.Tensor"),
+    stand_in<"index_put", index_put>("_index_put_impl_"),
+    stand_in<"scatter_add", scatter_add<false, at::cpu::scatter_add>>("scatter_add"),
+    stand_in<"scatter_add", scatter_add<true, at::cpu::scatter_add_>>("scatter_add_"),
+    stand_in<"index_add", index_add<false, at::cpu::index_add>>("index_add"),
+    stand_in<"index_add", index_add<true, at::cpu::index_add_>>("index_add_"),
+    stand_in<"scatter_reduce", scatter_reduce<false, at::cpu::scatter_reduce>>("scatter_reduce.two"),
+    stand_in<"scatter_reduce", scatter_reduce<true, at::cpu::scatter_reduce_>>("scatter_reduce_.two"),
+};
+
+}  // namespace
+}  // namespace mxops::ops::accelerate::rows
