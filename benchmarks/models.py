@@ -2,7 +2,7 @@
 
     python benchmarks/models.py [MODEL ...] [--seconds 20] [--against compile onnxruntime]
 
-It needs `pip install transformers onnxscript onnxruntime`, and downloads four small models from Hugging Face.
+It needs transformers, torch_geometric, onnxscript and onnxruntime, and downloads four small models.
 Each contender has a process of its own, so that none inherits another's memory, and they take turns.
 """
 

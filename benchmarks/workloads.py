@@ -122,6 +122,24 @@ def graph_convolution(nodes: int = 20_000, degree: int = 20) -> Workload:
     return training(model, lambda: cross_entropy(model(edges, features), labels))
 
 
+def message_passing(model: nn.Module, nodes: int = 20_000, degree: int = 10) -> Workload:
+    edge_index = torch.randint(nodes, (2, nodes * degree))
+    features, labels = torch.randn(nodes, 128), torch.randint(16, (nodes,))
+    return training(model, lambda: cross_entropy(model(features, edge_index), labels))
+
+
+def graph_sage() -> Workload:
+    from torch_geometric.nn import GraphSAGE
+
+    return message_passing(GraphSAGE(128, 64, 2, 16, dropout=0.5))
+
+
+def graph_attention() -> Workload:
+    from torch_geometric.nn import GAT
+
+    return message_passing(GAT(128, 64, 2, 16, dropout=0.5, heads=4))
+
+
 def resnet_training() -> Workload:
     from transformers import ResNetConfig, ResNetForImageClassification
 
@@ -144,6 +162,8 @@ WORKLOADS = {
         embedding_float32,
         embedding_float16,
         graph_convolution,
+        graph_sage,
+        graph_attention,
         resnet_training,
     )
 }

@@ -1,4 +1,4 @@
-"""`python -m mxops run`: an unmodified program with the switch on. `_startup/` does the rest, in each process."""
+"""`mxops run`: an unmodified program with the switch on. `_startup/` does the rest, in each process."""
 
 import argparse
 import json

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <limits>
 
-#include "core/exp.h"
 #include "cpu/simd/memory.h"
+#include "cpu/simd/power.h"
 #include "kernel/broadcast.h"
 
 namespace mxops::cpu {
@@ -30,17 +30,9 @@ MXOPS_INLINE V hypot(V a, V b) {
   return patch_lanes(sqrt(squares), movemask(~covered), a, b, [](S x, S y) { return std::hypot(x, y); });
 }
 
-// exp(b log|a|) in double precision, which leaves a float result within rounding of the true one.
-__attribute__((noinline)) inline Floats power(Floats a, Floats b) {
-  using Doubles = AllLanes<double>;
+__attribute__((noinline)) inline Floats any_power(Floats a, Floats b) {
   constexpr float kInf = std::numeric_limits<float>::infinity();
-  const auto magnitude = [](Vec<double> base, Vec<double> exponent) {
-    const Vec<double> log = base == 0 ? splat(-1e300) : core::log<Doubles, 7>(base);
-    const core::Reduced<Doubles, 1023> reduced(min(splat(200.0), max(splat(-200.0), log * exponent)));
-    return core::exp_series<Doubles, 0, 9>(reduced.remainder) * Doubles::to_exponent(reduced.shifted);
-  };
-  const DoublePair base = to_doubles(abs(a)), exponent = to_doubles(b);
-  Floats result = from_doubles({magnitude(base.low, exponent.low), magnitude(base.high, exponent.high)});
+  Floats result = power_of_nonnegative(abs(a), b);
 
   // Adding 2^23 rounds to an integer, and puts its parity in the last bit.
   const Floats size = abs(b), rounded = size + 0x1p23f;
@@ -49,6 +41,13 @@ __attribute__((noinline)) inline Floats power(Floats a, Floats b) {
   result = Floats(Mask<float>(result) | ((a < 0) & ~whole));  // all ones is a NaN
   const auto covered = (abs(a) < kInf) & (size < 0x1p23f);
   return patch_lanes(result, movemask(~covered), a, b, [](float x, float y) { return std::pow(x, y); });
+}
+
+MXOPS_INLINE Floats power(Floats a, Floats b) {
+#ifdef MXOPS_AVX512
+  if (suits_table_power(a, b) == 0xFFFF) return table_power(a, b);
+#endif
+  return any_power(a, b);
 }
 
 // No wider type is at hand for doubles, so all but squares go to the C library. torch's vector version is

@@ -26,7 +26,7 @@ def describe(ledger: bytes) -> str:
 
     served, left = times["served"].total(), times["torch"].total()
     lines = [
-        f"\nmxops: {served / 1e9:.2f} s in its kernels and {left / 1e9:.2f} s in torch's, over all processes\n",
+        f"\nmxops: {served / 1e9:.2f} s in its kernels and {left / 1e9:.2f} s in torch's, all processes\n",
         f"{'operator':26}{'served':>10}{'ms':>12}{'declined':>10}{'ms':>12}  commonest reason",
     ]
     for name, _ in (times["served"] + times["declined"]).most_common():

@@ -160,7 +160,9 @@ int main(int argc, char** argv) {
                    {"multinomial", test_multinomial},
                    {"pointwise", test_pointwise},
                    {"product", test_product},
-                   {"rows", test_rows}, {"search", test_search}, {"sort", test_sort}});
+                   {"rows", test_rows},
+                   {"search", test_search},
+                   {"sort", test_sort}});
 #endif
   for (const auto& [name, test] : families) {
     random_bits.seed(0);

@@ -207,3 +207,29 @@ def test_operands_that_backward_does_not_need_may_change():
     b.zero_()
     with pytest.raises(RuntimeError, match="inplace"):
         outputs[1].sum().backward()
+
+
+def test_powers_are_within_six_tenths_of_a_digit():
+    a = torch.cat(
+        [torch.rand(100_000) * 4, torch.rand(100_000) * 0.1 + 0.95, (torch.rand(100_000) * 170 - 85).exp()]
+    )
+    b = torch.cat([torch.randn(100_000), torch.randn(100_000) * 200, torch.rand(100_000) * 2 - 1])
+    want = a.double() ** b.double()
+    last_digit = torch.ldexp(torch.ones_like(want), want.frexp().exponent - 24)
+    assert ((mxops.broadcast_power(a, b) - want).abs() / last_digit).max() < 0.6
+
+
+def test_powers_that_a_float_can_hold_are_exact():
+    whole, exponents = torch.arange(-4096.0, 4097)[:, None], torch.tensor([-2.0, -1, 0, 1, 2, 3, 4, 5, 9])
+    for a, b in [(whole, exponents), (whole.square(), exponents / 2)]:
+        want = a.double() ** b.double()
+        fits = want.float() == want
+        assert torch.equal(mxops.broadcast_power(a, b)[fits], want[fits].float())
+
+
+def test_a_power_does_not_depend_on_its_neighbours():
+    a, b = torch.rand(2, 4096) * 3
+    alone = mxops.broadcast_power(a, b)
+    for stranger in [0.0, -2.0, 1e-42, torch.nan]:
+        a[::2] = stranger
+        assert torch.equal(mxops.broadcast_power(a, b)[1::2], alone[1::2])

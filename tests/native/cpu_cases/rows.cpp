@@ -11,14 +11,18 @@ std::vector<int64_t> skewed_index(int64_t entries, int64_t rows) {
   return index;
 }
 
-double extreme(bool largest, double a, double b) { return std::isnan(a) || (largest ? a > b : a < b) ? a : b; }
+double extreme(bool largest, double a, double b) {
+  return std::isnan(a) || (largest ? a > b : a < b) ? a : b;
+}
 
 void test_gather() {
   for (const int64_t width : {1, 3, 8, 17, 32, 45, 300}) {
     const std::vector<int64_t> index = skewed_index(700, 9);
-    const Array source = Array::random(DType::float16, 9 * width, false, true), result(DType::float16, 700 * width);
+    const Array source = Array::random(DType::float16, 9 * width, false, true),
+                result(DType::float16, 700 * width);
     call(GatherRows{index.data(), 700, 2 * width, source.data(), result.data(), true});
-    expect("gather", result, [&](int64_t at) { return Want{source[index[at / width] * width + at % width]}; });
+    expect("gather", result,
+           [&](int64_t at) { return Want{source[index[at / width] * width + at % width]}; });
   }
 }
 
@@ -36,10 +40,13 @@ void test_scatter() {
       for (int64_t e = 0; e < entries; ++counts[index[e++]]) {
         for (int64_t j = 0; j < width; ++j) {
           double &to = want[index[e] * width + j], value = source[e * width + j];
-          to = !counts[index[e]] ? value : adds ? to + value : extreme(reduction == Reduction::max, to, value);
+          to = !counts[index[e]] ? value
+               : adds            ? to + value
+                                 : extreme(reduction == Reduction::max, to, value);
         }
       }
-      call(ScatterRows{dtype, reduction, includes_target, index.data(), entries, kRows, width, source.data(), target.data()});
+      call(ScatterRows{dtype, reduction, includes_target, index.data(), entries, kRows, width, source.data(),
+                       target.data()});
       expect("scatter", target, [&](int64_t at) {
         const double divisor = reduction == Reduction::mean ? std::max(1.0, counts[at / width]) : 1;
         return Want{want[at] / divisor, 1e-6};
@@ -55,8 +62,14 @@ void test_extremes() {
     const int64_t width = 11;
     const Array values = Array::random(dtype, 4501), b = Array::random(dtype, 30 * width, false, true);
     const Array out(dtype, 3 * width), winners(DType::int64, 3 * width);
-    call(CsrExtreme{dtype, largest, {DType::int64, 3, 30, 4501, crow.data(), col.data()}, values.data(), b.data(),
-                    width, out.data(), static_cast<int64_t*>(winners.data())});
+    call(CsrExtreme{dtype,
+                    largest,
+                    {DType::int64, 3, 30, 4501, crow.data(), col.data()},
+                    values.data(),
+                    b.data(),
+                    width,
+                    out.data(),
+                    static_cast<int64_t*>(winners.data())});
     const auto term = [&](int64_t e, int64_t at) { return values[e] * b[col[e] * width + at % width]; };
     expect("extremes", out, [&](int64_t at) { return Want{term(winners[at], at)}; });
     expect("their entries", winners, [&](int64_t at) {

@@ -5,10 +5,12 @@ void test_search() {
     int64_t queries, rows, depth, k;
   };
   int turn = 0;
-  for (const auto [queries, rows, depth, k] : {Sizes{1, 1, 1, 1}, {3, 203, 37, 9}, {21, 701, 19, 5}, {800, 13, 3, 13}}) {
+  for (const auto [queries, rows, depth, k] :
+       {Sizes{1, 1, 1, 1}, {3, 203, 37, 9}, {21, 701, 19, 5}, {800, 13, 3, 13}}) {
     for (const Metric metric : {Metric::dot, Metric::cosine, Metric::l2}) {
       const DType dtype = kFloats[turn++ % 4], wide = accumulator(dtype);
-      const Array query = Array::random(wide, queries * depth), corpus = Array::random(dtype, rows * depth, false, true);
+      const Array query = Array::random(wide, queries * depth),
+                  corpus = Array::random(dtype, rows * depth, false, true);
       const Array values(wide, queries * k), indices(DType::int64, queries * k);
       call(Search{dtype, metric, queries, rows, depth, k, query.data(), corpus.data(), depth, values.data(),
                   static_cast<int64_t*>(indices.data())});
@@ -19,7 +21,9 @@ void test_search() {
           const double x = left[q * depth + j], y = right[row * depth + j];
           xy += x * y, xx += x * x, yy += y * y;
         }
-        return metric == Metric::dot ? xy : metric == Metric::l2 ? std::sqrt(xx - 2 * xy + yy) : xy / std::sqrt(xx * yy);
+        return metric == Metric::dot  ? xy
+               : metric == Metric::l2 ? std::sqrt(xx - 2 * xy + yy)
+                                      : xy / std::sqrt(xx * yy);
       };
       std::vector<double> best;
       for (int64_t q = 0; q < queries; ++q) {
