@@ -11,6 +11,7 @@ template <class T, bool Log>
 class Backward {
   using A = Acc<T>;
   using V = Vec<A>;
+  static constexpr int kLine = 64 / sizeof(T);
 
   // Copied into each loop, where the compiler can tell that no store changes it.
   struct Operands {
@@ -22,10 +23,13 @@ class Backward {
       return Log ? load(grad_y + at, extent) : load(grad_y + at, extent) * load(y + at, extent);
     }
 
-    MXOPS_INLINE void write(int64_t at, V sum, auto extent) const {
+    MXOPS_INLINE V result(int64_t at, V sum, auto extent) const {
       const V g = load(grad_y + at, extent), out = load(y + at, extent);
-      const V grad = Log ? g - exp_nonpositive(out) * sum : out * (g - sum);
-      store(grad_x + at, grad * scale, extent);
+      return (Log ? g - exp_nonpositive(out) * sum : out * (g - sum)) * scale;
+    }
+
+    MXOPS_INLINE void write(int64_t at, V sum, auto extent) const {
+      store(grad_x + at, result(at, sum, extent), extent);
     }
   };
 
@@ -33,7 +37,8 @@ class Backward {
   explicit Backward(const SoftmaxBackward& args)
       : args_(args),
         operands_{static_cast<const T*>(args.grad_y), static_cast<const T*>(args.y),
-                  static_cast<T*>(args.grad_x), inverse_temperature<A>(args)} {}
+                  static_cast<T*>(args.grad_x), inverse_temperature<A>(args)},
+        streams_(args.bypass_cache && sizeof(T) > 2 && (args.shape.n % kLine == 0 || args.shape.n >= 16 * kLine)) {}
 
   void run() const {
     if (args_.shape.inner > 1) return columns();
@@ -50,25 +55,37 @@ class Backward {
                      for (int64_t r = 0; r < count; ++r) sums[r] = chunk_sum({args_, first + r, 0});
                      for (int64_t r = 0; r < count; ++r) write_chunk({args_, first + r, 0}, sums[r]);
                    }
+ if (streams_) finish_streaming();
                  });
   }
 
  private:
   MXOPS_INLINE A chunk_sum(RowChunk part) const {
     const Operands operands = operands_;
+    const bool fetches = fetches_ && !streams_ && part.live <= kAhead / int64_t(sizeof(T));
     return sum_vectors<T>(part.live, [&](int64_t i, auto extent) {
-      if (part.live <= kAhead / int64_t(sizeof(T))) prefetch(operands.grad_x + part.offset + i, kAhead / 2);
+      if (fetches) prefetch(operands.grad_x + part.offset + i, kAhead / 2);
       return operands.term(part.offset + i, extent);
     });
   }
 
   MXOPS_INLINE void write_chunk(RowChunk part, A sum) const {
     const Operands operands = operands_;
-    for_each_vector<T>(part.offset, part.offset + part.live, [&](int64_t at, auto extent) {
+    const bool fetches = fetches_;
+    const auto write = [&](int64_t at, auto extent) {
       // The pass that reads from the cache fetches for the one that does not.
-      prefetch(operands.grad_y + at, kAhead), prefetch(operands.y + at, kAhead);
+      if (fetches) prefetch(operands.grad_y + at, kAhead), prefetch(operands.y + at, kAhead);
       operands.write(at, splat(sum), extent);
-    });
+    };
+    int64_t at = part.offset;
+    const int64_t end = at + part.live;
+    if (streams_) {  // whole cache lines only
+      at += min<int64_t>(part.live, -reinterpret_cast<uintptr_t>(operands.grad_x + at) / sizeof(T) % kLine);
+      for_each_vector<T>(part.offset, at, write);
+      for (const int64_t stop = end - (end - at) % kLine; at < stop; at += kLanes<T>)
+        stream(operands.grad_x + at, operands.result(at, splat(sum), Full{}));
+    }
+    for_each_vector<T>(at, end, write);
     fill(operands.grad_x + part.offset, part.live, part.size, 0);
   }
 
@@ -81,7 +98,8 @@ class Backward {
           for (int64_t c = 1; c < chunks; ++c) sums[0] += sums[c];
         },
         [&](int64_t row, int64_t chunk, const double* sum)
-            MXOPS_HOT { write_chunk({args_, row, chunk}, *sum); });
+            MXOPS_HOT { write_chunk({args_, row, chunk}, *sum);
+ if (streams_) finish_streaming(); });
   }
 
   void columns() const {
@@ -113,6 +131,7 @@ class Backward {
 
   const SoftmaxBackward& args_;
   Operands operands_;
+  bool streams_, fetches_ = !is_amd();  // which is faster left to its own prefetcher
 };
 
 }  // namespace

@@ -35,6 +35,7 @@ struct SoftmaxBackward : SoftmaxProblem {
   const void* grad_y;
   const void* y;
   void* grad_x;
+  bool bypass_cache = false;
 };
 MXOPS_DECLARE_KERNEL(SoftmaxBackward);
 

@@ -62,8 +62,8 @@ constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);
 
 }  // namespace
 
-bool should_bypass_cache(const at::Tensor& result) {
-  if (result.nbytes() < (cpu::is_xeon() ? 8u << 20 : 16u << 20) || !result.is_cpu()) return false;
+bool should_bypass_cache(const at::Tensor& result, int weight) {
+  if (result.nbytes() * weight < (cpu::is_xeon() ? 8u << 20 : 16u << 20) || !result.is_cpu()) return false;
   const uintptr_t start = reinterpret_cast<uintptr_t>(result.const_data_ptr());
   const uintptr_t middle = (start + result.nbytes() / 2) & -uintptr_t(getpagesize());
   unsigned char resident = 0;

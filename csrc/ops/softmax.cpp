@@ -52,6 +52,8 @@ class KernelView {
   }
   void* output() const { return result_.mutable_data_ptr(); }
   bool bypasses_cache() const { return should_bypass_cache(result_); }
+  // Three tensors share the cache, beside what forward left there. It has not been timed on a Xeon.
+  bool backward_bypasses_cache() const { return cpu::is_amd() && should_bypass_cache(result_, 3); }
   Tensor result() const { return moved_ ? result_.movedim(-1, dim_).contiguous() : result_; }
 
  private:
@@ -84,7 +86,7 @@ Tensor backward_kernel(const Tensor& grad, const Tensor& y, int64_t dim, double 
   const KernelView view(y, check_backward(grad, y, dim, temperature, length), temperature, length, log);
   if (y.numel()) {
     launch(y, SoftmaxBackward{view.problem, view.input(grad).const_data_ptr(), view.input(y).const_data_ptr(),
-                              view.output()});
+                              view.output(), view.backward_bypasses_cache()});
   }
   return view.result();
 }
