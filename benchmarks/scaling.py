@@ -7,41 +7,37 @@ Memory is the rise in the peak resident size during one call, the result include
 
 import argparse
 import ctypes
-import re
 import warnings
-from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 
 import torch
 
 from mxops._bench.cases import CASES, Case, make_case
+from mxops._bench.memory import peak_megabytes
 from mxops._bench.timing import microseconds_per_call
 
 CPU = torch.device("cpu")
 
 
-def peak_megabytes(call: Callable[[], object]) -> float:
-    def peak() -> int:
-        return int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0])
-
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages, which count already
-    Path("/proc/self/clear_refs").write_text("5")
-    before = peak()
-    _result = call()
-    return (peak() - before) * 1024 / 1e6
+def fresh_megabytes(case: Case) -> float:
+    with case.around_ours():
+        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages, which count already
+        return peak_megabytes(case.ours, CPU)
 
 
 def measure(recipe: partial[Case], scale: int) -> str:
     usual, large = make_case(recipe, CPU, 1), make_case(recipe, CPU, scale)
     usual_times, large_times = (
         microseconds_per_call(
-            {"mxops": case.ours, "torch": case.peers["torch"], "copy": case.moved.clone}, 1, CPU
+            {"mxops": case.ours, "torch": case.peers["torch"], "copy": case.moved.clone},
+            1,
+            CPU,
+            case.around_ours,
         )
         for case in (usual, large)
     )
     growth = [f"{large_times[name] / usual_times[name]:.1f}x" for name in ("mxops", "torch", "copy")]
-    memory = [f"{peak_megabytes(call):.1f}" for call in (usual.ours, large.ours)]
+    memory = [f"{fresh_megabytes(case):.1f}" for case in (usual, large)]
     return " | ".join([usual.label, *growth, *memory])
 
 

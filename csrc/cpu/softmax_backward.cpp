@@ -38,7 +38,8 @@ class Backward {
       : args_(args),
         operands_{static_cast<const T*>(args.grad_y), static_cast<const T*>(args.y),
                   static_cast<T*>(args.grad_x), inverse_temperature<A>(args)},
-        streams_(args.bypass_cache && sizeof(T) > 2 && (args.shape.n % kLine == 0 || args.shape.n >= 16 * kLine)) {}
+        streams_(args.bypass_cache && sizeof(T) > 2 &&
+                 (args.shape.n % kLine == 0 || args.shape.n >= 16 * kLine)) {}
 
   void run() const {
     if (args_.shape.inner > 1) return columns();
@@ -55,7 +56,7 @@ class Backward {
                      for (int64_t r = 0; r < count; ++r) sums[r] = chunk_sum({args_, first + r, 0});
                      for (int64_t r = 0; r < count; ++r) write_chunk({args_, first + r, 0}, sums[r]);
                    }
- if (streams_) finish_streaming();
+                   if (streams_) finish_streaming();
                  });
   }
 
@@ -97,9 +98,10 @@ class Backward {
         [&](double* sums) {
           for (int64_t c = 1; c < chunks; ++c) sums[0] += sums[c];
         },
-        [&](int64_t row, int64_t chunk, const double* sum)
-            MXOPS_HOT { write_chunk({args_, row, chunk}, *sum);
- if (streams_) finish_streaming(); });
+        [&](int64_t row, int64_t chunk, const double* sum) MXOPS_HOT {
+          write_chunk({args_, row, chunk}, *sum);
+          if (streams_) finish_streaming();
+        });
   }
 
   void columns() const {

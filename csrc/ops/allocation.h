@@ -12,6 +12,7 @@ at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::IntArrayRef 
 
 // Whether a new result is best written past the cache: it is too large to stay there, and its pages are in
 // use again. Fresh pages are in the cache anyway, since the system clears each just before it is written.
+// With a `weight`, the result counts as that many times its size.
 bool should_bypass_cache(const at::Tensor& result, int weight = 1);
 
 }  // namespace mxops

@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "cpu/isa.h"
 #include "ops/autograd.h"
 #include "ops/common.h"
 

@@ -75,7 +75,8 @@ def _attention(
 def _fused_attention(
     query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any
 ) -> tuple[Tensor, Tensor]:
-    result = _attention(query, key, value, mask, *options, key.size(1) != query.size(1))
+    dropout_p, is_causal, scale = options
+    result = _attention(query, key, value, mask, dropout_p, is_causal, scale, key.size(1) != query.size(1))
     return result, _widened(query).new_zeros(*query.shape[:3], 2)  # only backward reads the second
 
 
@@ -171,11 +172,12 @@ def _while_tracing(formula: _Formula, usual: Any, keys: torch.DispatchKeySet, *a
 
 # The exporter decomposes a graph from torch.export, or with dynamo=False it traces. torch's global table of
 # decompositions would reach the first too, but torch.compile also reads that.
+_TRACER: Any = torch._C._parse_dispatch_key("Tracer")  # DispatchKey has no member for it
 _library = torch.library.Library("mxops", "FRAGMENT")
 for _name, _formula in FORMULAS.items():
     _op = getattr(ops, _name).default
     torch.library.register_torch_dispatch(
         _op, FunctionalTensorMode, partial(_while_decomposing, _formula), lib=_library
     )
-    _usual = torch.library.get_kernel(_op, torch._C._parse_dispatch_key("Tracer"))
+    _usual = torch.library.get_kernel(_op, _TRACER)
     _library.impl(_name, partial(_while_tracing, _formula, _usual), "Tracer", with_keyset=True)

@@ -48,7 +48,7 @@ void check(const SoftmaxProblem& problem, bool skewed, bool bypass_cache = false
       want[i] = {(own - weight * sum) / problem.temperature, error * (std::abs(own) + weight * size)};
     }
   });
-  call(SoftmaxBackward{problem, grad.data(), y.data(), grad_x.data()});
+  call(SoftmaxBackward{problem, grad.data(), y.data(), grad_x.data(), bypass_cache});
   expect("softmax backward", grad_x, [&](int64_t i) { return want[i]; });
 }
 
