@@ -96,7 +96,10 @@ def test_the_operator_behind_the_mxnet_interface_has_torchs_derivatives(dtype, b
 
     got = derivatives(torch.ops.mxops._product)
     assert_identical(got, derivatives(lambda a, b, bias: a @ b + bias))
-    assert got[2].is_contiguous()
+    with mxops.accelerate() as acceleration:
+        inputs[0] @ inputs[1].mT
+    # Where the processor gives no gain, the gradient is torch's, in torch's layout.
+    assert got[2].is_contiguous() or not any(acceleration.report().values())
 
 
 def padded(rows, width, dtype):

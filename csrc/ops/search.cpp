@@ -123,7 +123,7 @@ Gradients rule(const Backward& backward) {
   Gradients gradients(2);
   if (backward.wanted[0]) gradients[0] = grad.mul(by_query).sum(-2).to(queries.scalar_type());
   if (backward.wanted[1]) {
-    const Tensor terms = grad.mul(by_row).flatten(0, -2);
+    const Tensor terms = grad.mul(by_row).reshape_symint({indices.sym_numel(), corpus.sym_size(1)});
     gradients[1] = terms.new_zeros_symint(corpus.sym_sizes())
                        .index_add(0, indices.flatten(), terms)
                        .to(corpus.scalar_type());
