@@ -9,7 +9,7 @@ run: build
 
 # Two processes at most, and each file in one of them: the largest tests hold 13 GB.
 # They share the cores, so their idle threads must not spin, and their many children need cached bytecode.
-test: build .venv/libraries
+test: build .venv/libraries .venv/trainers
 	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu:
@@ -29,6 +29,10 @@ build: .venv/built
 
 .venv/libraries: .venv/tools requirements-libraries.txt
 	$(BIN)/python -m pip install -q --no-deps --no-compile -r requirements-libraries.txt
+	touch $@
+
+.venv/trainers: .venv/tools requirements-trainers.txt
+	$(BIN)/python -m pip install -q --no-compile --no-warn-conflicts -r requirements-trainers.txt
 	touch $@
 
 # Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.

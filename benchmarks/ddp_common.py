@@ -9,26 +9,36 @@ import torch
 import torch.distributed as dist
 from torch import nn
 from torch.distributed.algorithms.ddp_comm_hooks import default_hooks, powerSGD_hook
+from torch.distributed.fsdp import fully_shard
 from torch.multiprocessing.spawn import spawn
 from torch.nn.parallel import DistributedDataParallel
 
 import mxops
 
-METHODS = ["allreduce", "mxops", "fp16", "PowerSGD"]
+METHODS = ["allreduce", "2 bits", "4 bits", "fp16", "PowerSGD"]
 
 
 def distributed(network: nn.Module, method: str) -> DistributedDataParallel:
     # PowerSGD waits for collectives inside callbacks, which gloo survives only with one bucket.
     bucket_cap_mb = 1000 if method == "PowerSGD" else None
     model = DistributedDataParallel(network, gradient_as_bucket_view=True, bucket_cap_mb=bucket_cap_mb)
-    if method == "mxops":
-        model.register_comm_hook(mxops.ddp.CompressionState(), mxops.ddp.compressed_allreduce_hook)
+    if method.endswith("bits"):
+        mxops.ddp.compress(model, bits=int(method[0]))
     elif method == "fp16":
         model.register_comm_hook(None, default_hooks.fp16_compress_hook)
     elif method == "PowerSGD":
         state = powerSGD_hook.PowerSGDState(None, matrix_approximation_rank=1, start_powerSGD_iter=2)
         model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
     return model
+
+
+def sharded(network: nn.Module, method: str) -> nn.Module:
+    """With FSDP2, a unit for each child."""
+    for module in [*network.children(), network]:
+        fully_shard(module, reshard_after_forward=False)
+    if method.endswith("bits"):
+        mxops.ddp.compress(network, bits=int(method[0]))
+    return network
 
 
 def large_mlp() -> nn.Module:

@@ -167,7 +167,7 @@ def plot(curves: Curves, path: Path) -> None:
     tasks = list(dict.fromkeys(task for task, _, _ in curves))
     figure = Figure(figsize=(4 * len(tasks), 6), layout="constrained")
     grid = figure.subplots(2, len(tasks), sharex="col", squeeze=False)
-    styles = dict(zip(METHODS, ["k-", "C0o", "C2--", "C3:"], strict=True))
+    styles = dict(zip(METHODS, ["k-", "C0o", "C1x", "C2--", "C3:"], strict=True))
     for (task, optimizer, method), curve in curves.items():
         axes = grid[int(optimizer == "Adam"), tasks.index(task)]
         axes.plot(

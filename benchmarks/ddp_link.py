@@ -1,6 +1,6 @@
 """Step time over a slow link, between two network namespaces that this script makes and removes.
 
-    sudo python benchmarks/ddp_link.py [--mbit 1000]
+    sudo python benchmarks/ddp_link.py [--mbit 1000] [--fsdp]
 
 It needs Linux, root and iproute2. The methods take steps in turn, and each figure is the best step.
 """
@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from ddp_common import METHODS, distributed, large_mlp, run_rank
+from ddp_common import METHODS, distributed, large_mlp, run_rank, sharded
 
 WIRE = "wire"
 SETTLING_STEPS = 3
@@ -29,8 +29,9 @@ def bytes_on_the_wire() -> int:
     return int(Path("/sys/class/net", WIRE, "statistics/tx_bytes").read_text())
 
 
-def measure(steps: int) -> None:
-    models = {method: distributed(large_mlp(), method) for method in METHODS} | {"no network": large_mlp()}
+def measure(steps: int, with_fsdp: bool) -> None:
+    wrap, methods = (sharded, METHODS[:3]) if with_fsdp else (distributed, METHODS)
+    models = {method: wrap(large_mlp(), method) for method in methods} | {"no network": large_mlp()}
     optimizers = {method: torch.optim.SGD(model.parameters(), 0.01) for method, model in models.items()}
     samples: dict[str, list[tuple[float, int]]] = {method: [] for method in models}
     for _ in range(SETTLING_STEPS + steps):
@@ -72,10 +73,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mbit", type=int, default=1000, help="the link's speed (default: 1000)")
     parser.add_argument("--steps", type=int, default=10, help="timed steps for each method (default: 10)")
+    parser.add_argument("--fsdp", action="store_true", help="FSDP2 in place of DDP")
     parser.add_argument("--as-rank", nargs=2, help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.as_rank:
-        run_rank(int(arguments.as_rank[0]), 2, arguments.as_rank[1], WIRE, measure, arguments.steps)
+        run_rank(
+            int(arguments.as_rank[0]), 2, arguments.as_rank[1], WIRE, measure, arguments.steps, arguments.fsdp
+        )
         return 0
     if os.geteuid() != 0 or not shutil.which("tc"):
         parser.error("making network namespaces needs root, and ip and tc from iproute2")

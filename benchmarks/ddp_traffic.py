@@ -7,7 +7,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from ddp_common import distributed, large_mlp, on_loopback
+from ddp_common import METHODS, distributed, large_mlp, on_loopback
 
 
 def bytes_written() -> int:
@@ -17,7 +17,7 @@ def bytes_written() -> int:
 
 def measure() -> None:
     bits = []
-    for method in ("allreduce", "mxops"):
+    for method in METHODS[:3]:
         model = distributed(large_mlp(), method)
         for _ in range(3):  # the buckets have settled by the last step
             before = bytes_written()
@@ -27,12 +27,12 @@ def measure() -> None:
         bits.append(8 * most.item() / sum(parameter.numel() for parameter in model.parameters()))
     if dist.get_rank() == 0:
         print(
-            f"| {dist.get_world_size()} | {bits[0]:.1f} | {bits[1]:.2f} | {bits[0] / bits[1]:.1f}x |",
+            f"| {dist.get_world_size()} | {bits[0]:.1f} | {bits[1]:.2f} | {bits[2]:.2f} |",
             flush=True,
         )
 
 
 if __name__ == "__main__":
-    print("| Ranks | allreduce | mxops | Saving |\n|--:|--:|--:|--:|", flush=True)
+    print("| Ranks | allreduce | 2 bits | 4 bits |\n|--:|--:|--:|--:|", flush=True)
     for ranks in (2, 4, 8):
         on_loopback(ranks, measure)

@@ -12,6 +12,7 @@ import traceback
 import pytest
 import torch
 import torch.distributed as dist
+from torch.distributed._composable.replicate import replicate
 from torch.nn.parallel import DistributedDataParallel
 
 import mxops
@@ -43,7 +44,9 @@ class Ranks:
     def _start(self):
         self.folder = tempfile.TemporaryDirectory()
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(["torch._dynamo", "pytest", "mxops.ddp"])
+        context.set_forkserver_preload(
+            ["torch._dynamo", "torch.distributed.fsdp", "torch.distributed.checkpoint", "pytest", "mxops.ddp"]
+        )
         for rank in range(self.size):
             ours, theirs = context.Pipe()
             process = context.Process(
@@ -162,3 +165,21 @@ class Ledger:
             held = summed(residuals.get(position, torch.zeros_like(owed)), self.group)
             total = applied * dist.get_world_size(self.group) + held
             torch.testing.assert_close(total, summed(owed, self.group), rtol=0, atol=atol)
+
+
+def sharded(module, **options):
+    """Shards each child that holds parameters, and then the whole."""
+    from torch.distributed.fsdp import fully_shard
+
+    for child in module.children():
+        if list(child.parameters()) and not isinstance(child, torch.nn.ParameterList):
+            fully_shard(child, **options)
+    return fully_shard(module, **options)
+
+
+def wrapped(module, kind):
+    return {"ddp": DistributedDataParallel, "replicate": replicate, "fsdp": sharded}[kind](module)
+
+
+def whole(tensor):
+    return tensor.full_tensor() if hasattr(tensor, "full_tensor") else tensor

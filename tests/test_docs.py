@@ -33,7 +33,8 @@ def test_complete_samples_run_and_their_assertions_hold(code):
 
 def test_the_other_samples_make_up_a_distributed_program(tmp_path):
     parts = {page.stem: [code for code in samples(page) if not stands_alone(code)] for page in PAGES}
-    (join,), (hook, checkpoint), (one_line,) = map(parts.pop, ["security", "distributed", "README"])
+    (join,), (compress, hook, checkpoint), (one_line,) = map(parts.pop, ["security", "distributed", "README"])
+    del parts["trainers"]  # ddp/test_trainers.py runs them
     assert not any(parts.values())
     step = "model(torch.randn(4, 99)).sum().backward()\n"
     start = """import os, torch, mxops, torch.distributed as dist
@@ -42,7 +43,21 @@ private_folder, ranks, network = os.getcwd(), 2, torch.nn.Linear(99, 99)
 """
     again = "model = DistributedDataParallel(torch.nn.Linear(99, 99))\n"
     end = "dist.destroy_process_group(); print(state.steps, state.bytes_saved > 0)"
-    program = start + join + hook + step + checkpoint + step + again + one_line + step + end
+    program = (
+        start
+        + join
+        + compress
+        + step
+        + again
+        + hook
+        + step
+        + checkpoint
+        + step
+        + again
+        + one_line
+        + step
+        + end
+    )
     assert [output.split()[-2:] for output in run_ranks(program, tmp_path)] == [["2", "True"]] * 2
 
 

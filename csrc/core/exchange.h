@@ -7,10 +7,13 @@
 
 namespace mxops::core {
 
+enum class Code { threshold, adaptive, rotated };
+
 inline constexpr int kBlockValues = 256, kBlockWords = 16;
 
-// A value is a sign and a choice between two magnitudes. Value 16 j + w has bits 31 - 2 j (negative) and
-// 30 - 2 j (the high magnitude) of word w, so that vectors pack and unpack without moving between lanes.
+// In the 2-bit codes, a value is a sign and a choice between two magnitudes. Value 16 j + w has bits 31 - 2 j
+// (negative) and 30 - 2 j (the high magnitude) of word w, so that vectors pack and unpack without moving
+// between lanes.
 struct Block {
   uint32_t header;
   uint32_t words[kBlockWords];
@@ -19,8 +22,15 @@ static_assert(sizeof(Block) == 68);
 
 inline constexpr uint32_t kNegativeBit = 1u << 31, kHighBit = 1u << 30;
 
-// With every bit set, all values are NaN in both codes.
+// With every bit set, all values are NaN in every code.
 inline constexpr uint32_t kNonFinite = ~0u;
+
+inline constexpr uint32_t kInfinityBits = 0x7F800000;
+
+// Whether a block is sent as zeros and keeps its residual, given the bits of its largest gradient's size.
+MXOPS_INLINE bool is_silent(Code code, uint32_t largest) {
+  return code == Code::rotated ? largest >> 23 == 0 : code == Code::adaptive && largest == 0;
+}
 
 struct Magnitudes {
   float high, low;

@@ -1,5 +1,5 @@
-// One block of 256 values in and out of the hook's two codes. Sums are taken in one fixed order, so the bytes
-// are the same for every instruction set.
+// One block of 256 values in and out of the hook's 2-bit codes. Sums are taken in one fixed order, so the
+// bytes are the same for every instruction set.
 #pragma once
 
 #include <algorithm>
@@ -72,9 +72,11 @@ MXOPS_INLINE void unpack(const Block& block, Magnitudes magnitudes, F f) {
   });
 }
 
-MXOPS_INLINE void fill_block(Block& block, uint32_t word) {
-  block.header = word;
-  std::fill_n(block.words, core::kBlockWords, word);
+// The bits of the largest size, where NaN is larger than inf.
+MXOPS_INLINE uint32_t largest_bits(const float* x) {
+  Mask<float> largest[2] = {};
+  for_block<32>([&](int i, int v) { largest[v % 2] = max(largest[v % 2], Mask<float>(abs(load(x + i)))); });
+  return max_lane(max(largest[0], largest[1]));
 }
 
 // Values of at least `cut` in size get the high magnitude. What is not sent joins the `withheld` share of the
@@ -97,7 +99,7 @@ MXOPS_INLINE void pack(const float* x, float cut, Magnitudes magnitudes, float u
   for (int v = 0; v < kWordVectors; ++v) store(block.words + v * kLanes<float>, words[v]);
 }
 
-// Values past `count` are 0.
+// All but `count` of the values are 0.
 MXOPS_INLINE Spread spread_of(const float* x, int count) {
   return Spread::measure([&](float unit) {
     BlockSum squares;

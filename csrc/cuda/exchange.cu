@@ -1,41 +1,10 @@
-// The DDP hook's passes. A warp has a block of 256 values in its registers, and lane l has values l + 32 j.
-// Sums are taken in the CPU's order, so the bytes are the CPU's.
-#include "core/exchange.h"
-#include "cuda/memory.cuh"
-#include "cuda/reduce.cuh"
-#include "kernel/exchange.h"
+// The DDP hook's passes.
+#include "cuda/exchange_codes.cuh"
 
 namespace mxops::cuda {
 namespace {
 
-using core::Block;
-using core::kBlockValues;
-using core::kBlockWords;
-
 constexpr const char* kName = "ddp";
-constexpr int kPerLane = kBlockValues / kWarp;
-
-// Segments travel as a kernel's parameters, which saves a copy from the host.
-struct Batch {
-  static constexpr int kMost = 64;
-  int count = 0;
-  int64_t blocks = 0, first_block[kMost] = {};
-  Segment segments[kMost] = {};
-};
-
-template <class F>
-void for_batches(std::span<const Segment> segments, F start) {
-  while (!segments.empty()) {
-    Batch batch;
-    for (const Segment& segment : segments.first(std::min<size_t>(segments.size(), Batch::kMost))) {
-      batch.first_block[batch.count] = batch.blocks;
-      batch.segments[batch.count++] = segment;
-      batch.blocks += ceil_div(segment.count, kBlockValues);
-    }
-    start(batch, thread_for_each(batch.blocks * kWarp));
-    segments = segments.subspan(batch.count);
-  }
-}
 
 // Messages are aligned only to words.
 template <class T>
@@ -43,99 +12,93 @@ struct alignas(sizeof(T) < 4 ? sizeof(T) : 4) InMessage {
   uint8_t bytes[sizeof(T)];
 };
 
-// The block of values that this warp has.
-struct Piece {
-  int number = 0, lane = threadIdx.x % kWarp, count;  // the number is the segment's, in the batch
-  int64_t index;
-  Segment segment;
-
-  MXOPS_DEVICE explicit Piece(const Batch& batch) {
-    const int64_t warp = thread_number() / kWarp;
-    for (int step = Batch::kMost / 2; step > 0; step /= 2) {
-      if (number + step < batch.count && batch.first_block[number + step] <= warp) number += step;
-    }
-    segment = batch.segments[number];
-    index = warp - batch.first_block[number];
-    const int64_t left = segment.count - index * kBlockValues;
-    count = left < 0 ? 0 : left < kBlockValues ? left : kBlockValues;
-  }
-
-  // Calls `f(j, place in the segment)` for this lane's values.
-  template <class F>
-  MXOPS_DEVICE void for_each(F f) const {
-    MXOPS_UNROLL
-    for (int j = 0; j < kPerLane; ++j) {
-      if (j * kWarp + lane < count) f(j, index * kBlockValues + j * kWarp + lane);
-    }
-  }
-
-  template <class Element>
-  MXOPS_DEVICE const Element* in(const Messages& messages, int64_t which) const {
-    return reinterpret_cast<const Element*>(messages.data + which * messages.pitch + segment.message_offset);
-  }
-
-  // How far this lane's value j lies from the top of its word.
-  MXOPS_DEVICE int shift(int j) const { return 2 * (2 * j + lane / kBlockWords); }
-
-  MXOPS_DEVICE float value(uint32_t word, int j, core::Magnitudes magnitudes) const {
-    const uint32_t code = word << shift(j);
-    const float size = code & core::kHighBit ? magnitudes.high : magnitudes.low;
-    return bit_cast<float>(bit_cast<uint32_t>(size) ^ (code & core::kNegativeBit));
-  }
-};
-
-template <class T>
-__global__ void __launch_bounds__(kThreads)
-    find_live_segments(const T* bucket, int* live, const __grid_constant__ Batch batch) {
+// Starts from the rows that are live in the received messages. A block has at most 8 words of them.
+__global__ void __launch_bounds__(kThreads) inherit_live_rows(Messages received, uint8_t* message, Code code,
+                                                              const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
-  bool found = false;
-  piece.for_each([&](int, int64_t i) { found |= widen(bucket[piece.segment.bucket_offset + i]) != 0; });
-  if (__any_sync(kAllLanes, found) && piece.lane == 0) live[piece.number] = 1;
+  const int64_t word = piece.index * kPerLane + piece.lane, offset = piece.segment.rows_offset(code);
+  if (piece.lane >= kPerLane || word >= ceil_div(piece.segment.rows(), 32)) return;
+  uint32_t bits = 0;
+  for (int64_t m = 0; m < received.count; ++m) bits |= received.at<uint32_t>(m, offset)[word];
+  reinterpret_cast<uint32_t*>(message + offset)[word] = bits;
+}
+
+// Marks the rows that have a gradient, and in `live`, if it is given, the segments.
+template <class T>
+__global__ void __launch_bounds__(kThreads) mark_live(const T* bucket, uint8_t* message, Code code, int* live,
+                                                      const __grid_constant__ SegmentBatch batch) {
+  const Piece piece(batch);
+  if (piece.count == 0 || (!live && piece.segment.row_length == 0)) return;
+  auto* bits = reinterpret_cast<uint32_t*>(message + piece.segment.rows_offset(code));
+  const T* values = bucket + piece.segment.bucket_offset + piece.index * kBlockValues;
+  int last = -1;  // the place of the last value other than 0 in the groups so far
+  for (int first = 0; first < piece.count; first += kWarp) {
+    const int place = first + piece.lane;
+    const bool found = place < piece.count && widen(values[place]) != 0;
+    const uint32_t finders = __ballot_sync(kAllLanes, found), below = finders & ((1u << piece.lane) - 1);
+    const int before = below ? first + 31 - __clz(below) : last;
+    if (found && piece.segment.row_length) {  // only the first of each row, so that atomics are few
+      const int64_t row = piece.row_of(place);
+      if (before < 0 || piece.row_of(before) != row) atomicOr(bits + (row >> 5), 1u << (row & 31));
+    }
+    if (finders) last = first + 31 - __clz(finders);
+  }
+  if (live && last >= 0 && piece.lane == 0) live[piece.number] = 1;
+}
+
+// Returns whether all were finite.
+MXOPS_DEVICE bool add_blocks(const Piece& piece, const Messages& messages, Code code, float divisor,
+                             LaneValues& sums) {
+  bool finite = true;
+  for (int64_t m = 0; m < messages.count; ++m) {
+    const uint8_t* message = messages.at<uint8_t>(m, 0);
+    const LaneCode coded = LaneCode::read(piece, message, code);
+    finite &= coded.header != core::kNonFinite;
+    add_block(coded, code, piece.lane, piece.live_values(message, code), divisor, sums);
+  }
+  return finite;
+}
+
+// Divided first, as DDP does, so that the sum cannot overflow.
+template <class T>
+MXOPS_DEVICE Acc<T> exact_mean(const Piece& piece, int64_t i, const T* own, const Messages& messages,
+                               Acc<T> divisor) {
+  Acc<T> mean = own ? widen(own[piece.segment.bucket_offset + i]) / divisor : -Acc<T>{};
+  for (int64_t m = 0; m < messages.count; ++m)
+    mean += widen(bit_cast<T>(messages.at<InMessage<T>>(m, piece.segment.message_offset)[i])) / divisor;
+  return mean;
 }
 
 // What the kernels need of their arguments, whose spans only the host can read.
 template <class T>
 struct Decoder {
   T* bucket;
-  bool adaptive;
+  Code code;
   int64_t divisor;
   ExchangeStatus* status;
 
-  MXOPS_DEVICE void write_exact(const Piece& piece, int64_t i, T value) const {
-    bucket[piece.segment.bucket_offset + i] = value;
-    if (widen(value) * 0 != 0) status->non_finite = 1;
-  }
-
-  MXOPS_DEVICE void add_share(const Piece& piece, uint32_t header, uint32_t word, bool first,
-                              float (&sums)[kPerLane]) const {
-    if (header == core::kNonFinite) status->non_finite = 1;
-    const core::Magnitudes whole = core::read_header(header, adaptive),
-                           share{whole.high / divisor, whole.low / divisor};
-    MXOPS_UNROLL
-    for (int j = 0; j < kPerLane; ++j)
-      sums[j] = first ? piece.value(word, j, share) : piece.value(word, j, share) + sums[j];
-  }
-
-  MXOPS_DEVICE void write(const Piece& piece, const float (&sums)[kPerLane]) const {
-    piece.for_each([&](int j, int64_t i) { bucket[piece.segment.bucket_offset + i] = narrow<T>(sums[j]); });
+  MXOPS_DEVICE void write(const Piece& piece, int64_t i, Acc<T> value) const {
+    bucket[piece.segment.bucket_offset + i] = narrow<T>(value);
+    if (value * 0 != 0) status->non_finite = 1;
   }
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    decode(Decoder<T> decoder, Messages received, const __grid_constant__ Batch batch) {
+__global__ void __launch_bounds__(kThreads, 2)
+    decode(Decoder<T> decoder, const T* own, Messages received, int64_t exact_divisor,
+           const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
   if (piece.count == 0) return;
   if (piece.segment.exact) {
-    const auto* values = piece.in<InMessage<T>>(received, 0);
-    return piece.for_each([&](int, int64_t i) { decoder.write_exact(piece, i, bit_cast<T>(values[i])); });
+    return piece.for_each(
+        [&](int, int64_t i) { decoder.write(piece, i, exact_mean(piece, i, own, received, exact_divisor)); });
   }
-  float sums[kPerLane] = {};
-  for (int64_t m = 0; m < received.count; ++m) {
-    const Block& block = piece.in<Block>(received, m)[piece.index];
-    decoder.add_share(piece, block.header, block.words[piece.lane % kBlockWords], m == 0, sums);
-  }
-  decoder.write(piece, sums);
+  LaneValues sums = {};
+  piece.for_each([&](int j, int64_t i) {
+    if (own) sums[j] = float(widen(own[piece.segment.bucket_offset + i])) / decoder.divisor;
+  });
+  if (!add_blocks(piece, received, decoder.code, decoder.divisor, sums)) decoder.status->non_finite = 1;
+  piece.for_each([&](int j, int64_t i) { decoder.write(piece, i, sums[j]); });
 }
 
 template <class T>
@@ -143,119 +106,102 @@ struct Encoder {
   const T* bucket;
   Messages received;
   uint8_t* message;
-  float threshold, loss_scale;
+  Coding coding;
   Decoder<T> own;  // its bucket may be null
 
-  // A block's header, and the word that this lane has a part of.
-  struct Code {
-    uint32_t header, word;
-  };
+  static MXOPS_DEVICE LaneCode non_finite() { return {core::kNonFinite, core::kNonFinite, core::kNonFinite}; }
 
   MXOPS_DEVICE void exact(const Piece& piece) const {
     auto* out = reinterpret_cast<InMessage<T>*>(message + piece.segment.message_offset);
-    const Acc<T> divisor = own.divisor;
     piece.for_each([&](int, int64_t i) {
-      Acc<T> mean = widen(bucket[piece.segment.bucket_offset + i]) / divisor;
-      for (int64_t m = 0; m < received.count; ++m)
-        mean += widen(bit_cast<T>(piece.in<InMessage<T>>(received, m)[i])) / divisor;
+      const Acc<T> mean = exact_mean(piece, i, bucket, received, own.divisor);
       out[i] = bit_cast<InMessage<T>>(narrow<T>(mean));
-      if (own.bucket) own.write_exact(piece, i, narrow<T>(mean));
+      if (own.bucket) own.write(piece, i, mean);
     });
   }
 
-  // Writes what the block offers to `x`, and returns whether any rank has a gradient other than 0 there.
-  MXOPS_DEVICE bool gather(const Piece& piece, float (&held)[kPerLane], float (&x)[kPerLane]) const {
-    piece.for_each([&](int j, int64_t i) {
-      x[j] = widen(bucket[piece.segment.bucket_offset + i]);
-      held[j] = piece.segment.residual[i];
-    });
-    bool anything_new = false;
-    piece.for_each([&](int j, int64_t) {
-      anything_new |= x[j] != 0;
-      x[j] += held[j] * (loss_scale * core::residual_share(own.adaptive));
-    });
-    for (int64_t m = 0; m < received.count; ++m) {
-      const Block& theirs = piece.in<Block>(received, m)[piece.index];
-      if (theirs.header == 0) continue;
-      anything_new = true;
-      const uint32_t word = theirs.words[piece.lane % kBlockWords];
-      const core::Magnitudes magnitudes = core::read_header(theirs.header, /*adaptive=*/true);
-      piece.for_each([&](int j, int64_t) { x[j] += piece.value(word, j, magnitudes); });
+  MXOPS_DEVICE LaneCode encode(const Piece& piece, uint32_t live) const {
+    const int count = fold_in_warp(__popc(live), Plus{});
+    if (count == 0) return {};
+    LaneValues x = {};
+    piece.for_each([&](int j, int64_t i) { x[j] = widen(bucket[piece.segment.bucket_offset + i]); });
+    add_blocks(piece, received, coding.code, 1, x);
+    const uint32_t largest = largest_bits(x);
+    if (largest >= core::kInfinityBits) return non_finite();
+    if (core::is_silent(coding.code, largest)) return {};
+    if (coding.code != Code::rotated) return in_two_bits(piece, live, count, bit_cast<float>(largest), x);
+    const int64_t first = piece.segment.first + piece.index * kBlockValues;
+    return rotate_and_pack(x, piece.lane, largest,
+                           core::rotation_seed(coding.salt, piece.segment.position, first));
+  }
+
+  MXOPS_DEVICE LaneCode in_two_bits(const Piece& piece, uint32_t live, int count, float largest,
+                                    LaneValues& x) const {
+    const bool adaptive = coding.code == Code::adaptive;
+    const float scale = coding.usable_scale(), share = core::residual_share(adaptive);
+    LaneValues held = {};
+    piece.for_each([&](int j, int64_t i) { held[j] = live >> j & 1 ? piece.segment.residual[i] : 0; });
+    const bool is_stale = coding.is_stale(bit_cast<float>(largest_bits(held)), largest, scale);
+    MXOPS_UNROLL
+    for (int j = 0; j < kPerLane; ++j) {
+      if (is_stale) held[j] = 0;
+      x[j] += held[j] * (scale * share);
     }
-    return __any_sync(kAllLanes, anything_new);
-  }
-
-  MXOPS_DEVICE Code encode(const Piece& piece) const {
-    float held[kPerLane] = {}, x[kPerLane] = {};
-    if (!gather(piece, held, x) && own.adaptive) return {0, 0};
-    const auto sum = [&](auto term) {
-      auto total = term(x[0]);
-      MXOPS_UNROLL
-      for (int j = 1; j < kPerLane; ++j) total += term(x[j]);
-      return fold_in_warp(total, Plus{});
-    };
     const auto spread = core::Spread::measure([&](float unit) {
-      return sqrtf(sum([&](float v) { return v * (1 / unit) * (v * (1 / unit)); }) / piece.count);
+      return sqrtf(sum_over_block(x, [&](float v) { return v * (1 / unit) * (v * (1 / unit)); }) / count);
     });
-    if (spread.rms * 0 != 0) return {core::kNonFinite, core::kNonFinite};
+    if (spread.rms * 0 != 0) return non_finite();
 
-    const float cut = own.adaptive ? spread.cut() : threshold * loss_scale;
-    const int highs = sum([&](float v) { return int(fabsf(v) >= cut); });
-    Code code{bit_cast<uint32_t>(cut), 0};
-    if (own.adaptive) {
-      const float low_sum = sum([&](float v) { return fabsf(v) >= cut ? 0 : fabsf(v) * spread.shrink(); });
-      code.header =
-          core::adaptive_header(spread, low_sum, highs < piece.count ? highs : piece.count, piece.count);
+    const float cut = adaptive ? spread.cut() : coding.threshold * scale;
+    const int highs = sum_over_block(x, [&](float v) { return int(fabsf(v) >= cut); });
+    LaneCode coded{bit_cast<uint32_t>(cut), 0, two_bit_word(x, piece.lane, cut)};
+    if (adaptive) {
+      const float low_sum =
+          sum_over_block(x, [&](float v) { return fabsf(v) >= cut ? 0 : fabsf(v) * spread.shrink(); });
+      coded.header = core::adaptive_header(spread, low_sum, highs < count ? highs : count, count);
     } else if (highs && piece.lane == 0) {
       atomicAdd(&own.status->values_sent, highs);
     }
-    MXOPS_UNROLL
-    for (int j = 0; j < kPerLane; ++j)
-      code.word |=
-          ((bit_cast<uint32_t>(x[j]) & core::kNegativeBit) | (fabsf(x[j]) >= cut ? core::kHighBit : 0)) >>
-          piece.shift(j);
-    code.word |= from_partner(code.word, kBlockWords);
-    const core::Magnitudes magnitudes = core::read_header(code.header, own.adaptive);
+    const core::Magnitudes magnitudes = core::read_header(coded.header, adaptive);
     piece.for_each([&](int j, int64_t i) {
-      const float unsent = x[j] - piece.value(code.word, j, magnitudes);
-      piece.segment.residual[i] =
-          unsent * (1 / loss_scale) + held[j] * (1 - core::residual_share(own.adaptive));
+      const float unsent = x[j] - two_bit_value(coded.word, piece.lane, j, magnitudes);
+      if (live >> j & 1) piece.segment.residual[i] = unsent * (1 / scale) + held[j] * (1 - share);
     });
-    return code;
+    return coded;
   }
 };
 
-// With `live`, the segments that it does not mark send nothing.
+// With `live_segments`, those that it does not mark send nothing.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
-    encode(Encoder<T> encoder, const int* live, const __grid_constant__ Batch batch) {
+    encode(Encoder<T> encoder, const int* live_segments, const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
   if (piece.count == 0) return;
   if (piece.segment.exact) return encoder.exact(piece);
-  const auto code = live && !live[piece.number] ? typename Encoder<T>::Code{} : encoder.encode(piece);
-  Block& out = reinterpret_cast<Block*>(encoder.message + piece.segment.message_offset)[piece.index];
-  if (piece.lane < kBlockWords) out.words[piece.lane] = code.word;
-  if (piece.lane == kBlockWords) out.header = code.header;
+  const Code code = encoder.coding.code;
+  const uint32_t live =
+      live_segments && !live_segments[piece.number] ? 0 : piece.live_values(encoder.message, code);
+  const LaneCode coded = encoder.encode(piece, live);
+  coded.write(piece, encoder.message, code);
   if (!encoder.own.bucket) return;
-  float mean[kPerLane] = {};
-  encoder.own.add_share(piece, code.header, code.word, true, mean);
-  encoder.own.write(piece, mean);
+  LaneValues mean = {};
+  add_block(coded, code, piece.lane, live, encoder.own.divisor, mean);
+  piece.for_each([&](int j, int64_t i) { encoder.own.write(piece, i, mean[j]); });
 }
 
 }  // namespace
 
 void run(Stream& stream, const ExchangeEncode& args) {
   visit_float(args.dtype, [&]<class T>(T) {
-    const Decoder<T> own{static_cast<T*>(args.mean), args.threshold == 0, args.divisor, args.status};
-    const Encoder<T> encoder{static_cast<const T*>(args.bucket),
-                             args.received,
-                             args.message,
-                             args.threshold,
-                             args.loss_scale,
+    const Code code = args.coding.code;
+    const Decoder<T> own{static_cast<T*>(args.mean), code, args.divisor, args.status};
+    const Encoder<T> encoder{static_cast<const T*>(args.bucket), args.received, args.message, args.coding,
                              own};
-    for_batches(args.segments, [&](const Batch& batch, Grid grid) {
-      int* live = own.adaptive ? nullptr : zero(kName, stream, stream.scratch<int>(batch.count), batch.count);
-      if (live) launch(kName, stream, grid, find_live_segments<T>, encoder.bucket, live, batch);
+    for_segment_batches(args.segments, [&](const SegmentBatch& batch, Grid grid) {
+      int* live = code == Code::threshold ? zero(kName, stream, stream.scratch<int>(batch.count), batch.count)
+                                          : nullptr;
+      launch(kName, stream, grid, inherit_live_rows, args.received, args.message, code, batch);
+      launch(kName, stream, grid, mark_live<T>, encoder.bucket, args.message, code, live, batch);
       launch(kName, stream, grid, encode<T>, encoder, live, batch);
     });
   });
@@ -263,9 +209,10 @@ void run(Stream& stream, const ExchangeEncode& args) {
 
 void run(Stream& stream, const ExchangeDecode& args) {
   visit_float(args.dtype, [&]<class T>(T) {
-    const Decoder<T> decoder{static_cast<T*>(args.bucket), args.adaptive, args.divisor, args.status};
-    for_batches(args.segments, [&](const Batch& batch, Grid grid) {
-      launch(kName, stream, grid, decode<T>, decoder, args.received, batch);
+    const Decoder<T> decoder{static_cast<T*>(args.bucket), args.code, args.divisor, args.status};
+    for_segment_batches(args.segments, [&](const SegmentBatch& batch, Grid grid) {
+      launch(kName, stream, grid, decode<T>, decoder, static_cast<const T*>(args.own), args.received,
+             args.exact_divisor(), batch);
     });
   });
 }

@@ -3,22 +3,40 @@
 
 #include <span>
 
-#include "core/types.h"
+#include "core/rotated_code.h"
 #include "kernel/declare.h"
 
 namespace mxops {
 
-// A run of one parameter's values, and its place in a message.
+using core::Code;
+
+// A run of one parameter's values, and its place in a message. There its blocks are followed by a bit for
+// each row that it touches, which is clear if the row's gradient is zero.
 struct Segment {
   int64_t bucket_offset, count, message_offset;
-  bool exact;       // sent as they are, and not as blocks
-  float* residual;  // of the run's first value; only for encoding blocks
+  bool exact;              // sent as they are, and not as blocks
+  float* residual;         // of the run's first value; only for encoding 2-bit blocks
+  int64_t row_length = 0;  // 0 if there are no bits for rows
+  int64_t first = 0;       // in the parameter
+  int64_t position = 0;    // of the parameter in the model
+
+  MXOPS_INLINE int64_t blocks() const { return ceil_div(count, core::kBlockValues); }
+  MXOPS_INLINE int64_t lead() const { return first % row_length; }
+  MXOPS_INLINE int64_t rows() const { return row_length ? ceil_div(lead() + count, row_length) : 0; }
+  MXOPS_INLINE int64_t rows_offset(Code code) const {
+    return message_offset + blocks() * core::block_bytes(code);
+  }
 };
 
 // Messages with the same layout, `pitch` bytes apart.
 struct Messages {
   const uint8_t* data;
   int64_t count, pitch;
+
+  template <class Element>
+  MXOPS_INLINE const Element* at(int64_t which, int64_t offset) const {
+    return reinterpret_cast<const Element*>(data + which * pitch + offset);
+  }
 };
 
 // What the passes report. It lies in the device's memory, so that no pass makes the host wait.
@@ -27,16 +45,33 @@ struct ExchangeStatus {
   unsigned long long non_finite;   // set if a mean is not finite, and never cleared
 };
 
-// Encodes gradient + a share of the residual + what the other ranks sent, and leaves the error in the
-// residual. Exact segments are summed and divided at once, since they travel in the gradient's own type.
+struct Coding {
+  Code code;
+  float threshold = 0;
+  // A block's residual is dropped if it exceeds this many times both the new gradient and the threshold.
+  float reach = INFINITY;
+  const float* loss_scale = nullptr;  // on the device; residuals and the threshold are free of it
+  uint32_t salt = 0;                  // for the rotated code's signs
+
+  // After a long run of overflows, the scale itself can leave float32's range.
+  MXOPS_INLINE float usable_scale() const {
+    return loss_scale && *loss_scale >= 0x1p-126f && *loss_scale < INFINITY ? *loss_scale : 1;
+  }
+  MXOPS_INLINE bool is_stale(float largest_held, float largest_fresh, float scale) const {
+    return largest_held * scale >
+           reach * (largest_fresh > threshold * scale ? largest_fresh : threshold * scale);
+  }
+};
+
+// Encodes gradient + what the other ranks sent. The 2-bit codes add a share of the residual, and leave their
+// error in it. Exact segments are summed and divided at once, since they travel in the gradient's own type.
 struct ExchangeEncode {
   DType dtype;
   std::span<const Segment> segments;
   const void* bucket;
   Messages received;
   uint8_t* message;
-  float threshold;   // 0 for the adaptive code
-  float loss_scale;  // of the gradients; residuals and the threshold are free of it
+  Coding coding;
   int64_t divisor;
   ExchangeStatus* status;
   // If given, the message is also decoded into this bucket, while the gradients are still in the cache.
@@ -44,15 +79,18 @@ struct ExchangeEncode {
 };
 MXOPS_DECLARE_KERNEL(ExchangeEncode);
 
-// Writes the sum of the messages' blocks over `divisor`. Exact segments are copied from the first message.
+// Writes the sum of `own` and the messages over `divisor`. A lone exact segment is a mean already.
 struct ExchangeDecode {
   DType dtype;
   std::span<const Segment> segments;
   Messages received;
   void* bucket;
-  bool adaptive;
+  Code code;
   int64_t divisor;
   ExchangeStatus* status;
+  const void* own = nullptr;  // laid out like the bucket
+
+  MXOPS_INLINE int64_t exact_divisor() const { return own || received.count > 1 ? divisor : 1; }
 };
 MXOPS_DECLARE_KERNEL(ExchangeDecode);
 

@@ -1,9 +1,6 @@
-// The DDP hook's passes, for mxops/ddp alone. A table describes the segments, with a row for each:
-// the parameter's place in the bucket's list (-1 for an exact segment), the first value in that parameter and
-// in the bucket, the number of values, and the first byte in the message.
+// The DDP hook's passes, for mxops/ddp alone. A table has a row for each segment, as in ddp/_layout.py.
 #include "kernel/exchange.h"
 
-#include "core/exchange.h"
 #include "ops/common.h"
 
 namespace mxops::ops::exchange {
@@ -28,26 +25,33 @@ bool within(int64_t first, int64_t count, int64_t size) {
   return first >= 0 && count >= 0 && count <= size - first;
 }
 
-// Without `residuals`, the segments serve only for decoding.
-std::vector<Segment> read_table(const Tensor& table, const Tensor& bucket, int64_t message_bytes,
+Code code_of(int64_t number) {
+  MXOPS_CHECK(0 <= number && number <= int(Code::rotated), kName, "expected one of three codes, got ",
+              number);
+  return Code(number);
+}
+
+// Without `residuals`, the segments have none.
+std::vector<Segment> read_table(const Tensor& table, const Tensor& bucket, Code code, int64_t message_bytes,
                                 std::optional<at::TensorList> residuals) {
   check_float(kName, "the bucket", bucket);
   MXOPS_CHECK(bucket.is_contiguous(), kName, "expected a contiguous bucket, got the strides ",
               bucket.strides());
-  MXOPS_CHECK(table.is_cpu() && table.scalar_type() == at::kLong && table.dim() == 2 && table.size(1) == 5,
-              kName, "expected a CPU table of int64 with 5 columns, got ", dtype_name(table), " of shape ",
+  MXOPS_CHECK(table.is_cpu() && table.scalar_type() == at::kLong && table.dim() == 2 && table.size(1) == 7,
+              kName, "expected a CPU table of int64 with 7 columns, got ", dtype_name(table), " of shape ",
               table.sizes());
   const auto rows = table.accessor<int64_t, 2>();
   std::vector<Segment> segments;
   for (int64_t i = 0; i < rows.size(0); ++i) {
-    const int64_t slot = rows[i][0], first = rows[i][1];
-    Segment segment{rows[i][2], rows[i][3], rows[i][4], slot < 0, nullptr};
-    bool fits =
-        within(segment.bucket_offset, segment.count, bucket.numel()) && segment.message_offset % 4 == 0;
+    const auto row = rows[i];
+    const int64_t slot = row[0];
+    Segment segment{row[2], row[3], row[4], slot < 0, nullptr, slot < 0 ? 0 : row[5], row[1], row[6]};
+    bool fits = within(segment.bucket_offset, segment.count, bucket.numel()) && segment.count > 0 &&
+                segment.message_offset % 4 == 0 && segment.first >= 0 && segment.row_length >= 0;
     if (fits) {
-      const int64_t blocks = ceil_div(segment.count, core::kBlockValues);
       const int64_t bytes =
-          segment.exact ? segment.count * bucket.element_size() : blocks * sizeof(core::Block);
+          segment.exact ? segment.count * bucket.element_size()
+                        : segment.blocks() * core::block_bytes(code) + 4 * ceil_div(segment.rows(), 32);
       fits = within(segment.message_offset, bytes, message_bytes);
     }
     if (fits && residuals && !segment.exact) {
@@ -55,8 +59,8 @@ std::vector<Segment> read_table(const Tensor& table, const Tensor& bucket, int64
       if (fits) {
         const Tensor& residual = (*residuals)[slot];
         fits = residual.device() == bucket.device() && residual.is_non_overlapping_and_dense() &&
-               within(first, segment.count, residual.numel());
-        segment.residual = fits ? residual.mutable_data_ptr<float>() + first : nullptr;
+               within(segment.first, segment.count, residual.numel());
+        segment.residual = fits ? residual.mutable_data_ptr<float>() + segment.first : nullptr;
       }
     }
     MXOPS_CHECK(fits, kName,
@@ -76,34 +80,36 @@ ExchangeStatus* status_of(const Tensor& status, const Tensor& bucket) {
   return static_cast<ExchangeStatus*>(status.mutable_data_ptr());
 }
 
+// With `received`, it encodes the sum over ranks, and leaves in the bucket what that decodes to.
 void encode_kernel(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
-                   double threshold, double loss_scale, const Tensor& status) {
+                   const OptionalTensor& received, int64_t code, double threshold, double reach,
+                   const OptionalTensor& loss_scale, int64_t salt, int64_t divisor, const Tensor& status) {
   check_bytes(message, 1, bucket);
-  const auto segments = read_table(table, bucket, message.numel(), residuals);
-  launch(bucket, ExchangeEncode{kernel_dtype(bucket.scalar_type()), segments, bucket.const_data_ptr(),
-                                Messages{}, message.mutable_data_ptr<uint8_t>(), float(threshold),
-                                float(loss_scale), 1, status_of(status, bucket)});
-}
-
-// Encodes the sum over ranks, and leaves in the bucket what that decodes to.
-void merge_kernel(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
-                  const Tensor& received, double loss_scale, int64_t divisor, const Tensor& status) {
-  check_bytes(message, 1, bucket);
-  const Messages theirs = messages_of(received, bucket);
+  if (loss_scale) check_same_device(kName, "the loss scale and the bucket", *loss_scale, bucket);
+  MXOPS_CHECK(!loss_scale || loss_scale->numel() == 1, kName, "expected one loss scale, got ",
+              loss_scale->sizes());
+  const Coding coding{code_of(code), float(threshold), float(reach),
+                      loss_scale ? loss_scale->const_data_ptr<float>() : nullptr, uint32_t(salt)};
+  const Messages theirs = received ? messages_of(*received, bucket) : Messages{};
   const int64_t room = theirs.count ? std::min(theirs.pitch, message.numel()) : message.numel();
-  const auto segments = read_table(table, bucket, room, residuals);
+  const auto segments = read_table(table, bucket, coding.code, room,
+                                   coding.code == Code::rotated ? std::nullopt : std::optional(residuals));
   launch(bucket, ExchangeEncode{kernel_dtype(bucket.scalar_type()), segments, bucket.const_data_ptr(), theirs,
-                                message.mutable_data_ptr<uint8_t>(), 0, float(loss_scale), divisor,
-                                status_of(status, bucket), bucket.mutable_data_ptr()});
+                                message.mutable_data_ptr<uint8_t>(), coding, received ? divisor : 1,
+                                status_of(status, bucket), received ? bucket.mutable_data_ptr() : nullptr});
 }
 
-void decode_kernel(const Tensor& bucket, const Tensor& table, const Tensor& received, bool adaptive,
-                   int64_t divisor, const Tensor& status) {
+void decode_kernel(const Tensor& bucket, const Tensor& table, const Tensor& received,
+                   const OptionalTensor& own, int64_t code, int64_t divisor, const Tensor& status) {
   const Messages messages = messages_of(received, bucket);
   MXOPS_CHECK(messages.count > 0, kName, "expected at least one message, got none");
-  const auto segments = read_table(table, bucket, messages.pitch, std::nullopt);
+  MXOPS_CHECK(!own || (own->options().type_equal(bucket.options()) && own->device() == bucket.device() &&
+                       own->sizes() == bucket.sizes() && own->is_contiguous()),
+              kName, "expected this rank's values to be laid out like the bucket");
+  const auto segments = read_table(table, bucket, code_of(code), messages.pitch, std::nullopt);
   launch(bucket, ExchangeDecode{kernel_dtype(bucket.scalar_type()), segments, messages,
-                                bucket.mutable_data_ptr(), adaptive, divisor, status_of(status, bucket)});
+                                bucket.mutable_data_ptr(), code_of(code), divisor, status_of(status, bucket),
+                                own ? own->const_data_ptr() : nullptr});
 }
 
 // Other devices go through host memory, which is slow but gives the same bits.
@@ -136,26 +142,24 @@ class HostCopies {
   Tensor status_, report_;
 };
 
+OptionalTensor on_host(const OptionalTensor& tensor) {
+  return tensor ? OptionalTensor(tensor->cpu()) : tensor;
+}
+
 void encode_staged(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
-                   double threshold, double loss_scale, const Tensor& status) {
+                   const OptionalTensor& received, int64_t code, double threshold, double reach,
+                   const OptionalTensor& loss_scale, int64_t salt, int64_t divisor, const Tensor& status) {
   HostCopies host;
-  encode_kernel(bucket.cpu(), host.of(residuals), table, host.of(message), threshold, loss_scale,
+  encode_kernel(received ? host.of(bucket) : bucket.cpu(), host.of(residuals), table, host.of(message),
+                on_host(received), code, threshold, reach, on_host(loss_scale), salt, divisor,
                 host.of_status(status));
   host.write_back();
 }
 
-void merge_staged(const Tensor& bucket, at::TensorList residuals, const Tensor& table, const Tensor& message,
-                  const Tensor& received, double loss_scale, int64_t divisor, const Tensor& status) {
+void decode_staged(const Tensor& bucket, const Tensor& table, const Tensor& received,
+                   const OptionalTensor& own, int64_t code, int64_t divisor, const Tensor& status) {
   HostCopies host;
-  merge_kernel(host.of(bucket), host.of(residuals), table, host.of(message), received.cpu(), loss_scale,
-               divisor, host.of_status(status));
-  host.write_back();
-}
-
-void decode_staged(const Tensor& bucket, const Tensor& table, const Tensor& received, bool adaptive,
-                   int64_t divisor, const Tensor& status) {
-  HostCopies host;
-  decode_kernel(host.of(bucket), table, received.cpu(), adaptive, divisor, host.of_status(status));
+  decode_kernel(host.of(bucket), table, received.cpu(), on_host(own), code, divisor, host.of_status(status));
   host.write_back();
 }
 
@@ -163,16 +167,14 @@ void decode_staged(const Tensor& bucket, const Tensor& table, const Tensor& rece
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def(
-      "_exchange_encode(Tensor bucket, Tensor(a!)[] residuals, Tensor table, Tensor(b!) message, "
-      "float threshold, float loss_scale, Tensor(c!) status) -> ()");
+      "_exchange_encode(Tensor(a!) bucket, Tensor(b!)[] residuals, Tensor table, Tensor(c!) message, "
+      "Tensor? received, int code, float threshold, float reach, Tensor? loss_scale, int salt, int divisor, "
+      "Tensor(d!) status) -> ()");
   m.def(
-      "_exchange_merge(Tensor(a!) bucket, Tensor(b!)[] residuals, Tensor table, Tensor(c!) message, "
-      "Tensor received, float loss_scale, int divisor, Tensor(d!) status) -> ()");
-  m.def(
-      "_exchange_decode(Tensor(a!) bucket, Tensor table, Tensor received, bool adaptive, int divisor, "
+      "_exchange_decode(Tensor(a!) bucket, Tensor table, Tensor received, Tensor? own, int code, int "
+      "divisor, "
       "Tensor(b!) status) -> ()");
   register_devices<encode_kernel, encode_staged>(m, "_exchange_encode");
-  register_devices<merge_kernel, merge_staged>(m, "_exchange_merge");
   register_devices<decode_kernel, decode_staged>(m, "_exchange_decode");
 }
 

@@ -1,8 +1,9 @@
-"""Compressed allreduce for DistributedDataParallel.
+"""Compressed gradients for DistributedDataParallel, replicate and FSDP2.
 
-model.register_comm_hook(mxops.ddp.CompressionState(), mxops.ddp.compressed_allreduce_hook)
+state = mxops.ddp.compress(model)
 """
 
+from mxops.ddp._compress import compress
 from mxops.ddp._state import CompressionState, compressed_allreduce_hook
 
-__all__ = ["CompressionState", "compressed_allreduce_hook"]
+__all__ = ["CompressionState", "compress", "compressed_allreduce_hook"]

@@ -11,9 +11,14 @@ from mxops.ddp._exchange import all_gather
 _BYTES = 512
 
 
-def require_agreement(group: dist.ProcessGroup, device: torch.device, settings: dict[str, object]) -> None:
-    """A blocking collective that raises on every rank unless all gave the same settings."""
-    text = json.dumps(settings).encode().ljust(_BYTES)
+def require_agreement(
+    group: dist.ProcessGroup, device: torch.device, settings: dict[str, object], vote: bool = True
+) -> bool:
+    """A blocking collective that raises on every rank unless all gave the same settings.
+
+    Returns whether all voted yes.
+    """
+    text = json.dumps(settings | {"vote": vote}).encode().ljust(_BYTES)
     assert len(text) == _BYTES
     mine = torch.frombuffer(bytearray(text), dtype=torch.uint8).to(device)
     everyone = mine.new_empty(group.size() * _BYTES)
@@ -32,3 +37,4 @@ def require_agreement(group: dist.ProcessGroup, device: torch.device, settings: 
                     f"mxops.ddp: the ranks disagree on {name}: rank {ranks[0]} has {answers[0].get(name)}, "
                     f"and rank {rank} has {theirs.get(name)}"
                 )
+    return all(theirs["vote"] for theirs in answers)

@@ -6,7 +6,6 @@ Callbacks only decode: waiting for a collective in one would hang gloo.
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -14,9 +13,9 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
+from mxops.ddp._codes import Code, Round
 from mxops.ddp._layout import Entry, Shard, shard, table
 from mxops.ddp._shutdown import awaited_at_exit
-from mxops.ops._registration import ops
 
 # Renamed in torch 2.13.
 all_gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
@@ -27,40 +26,12 @@ def new_future(device: torch.device) -> Future[Any]:
     return Future(devices=[] if device.type == "cpu" else [device])
 
 
-def _lost_touch(error: Exception) -> RuntimeError:
+def lost_touch(error: Exception) -> RuntimeError:
     return RuntimeError(f"mxops.ddp: lost touch with another rank, which may have died or be stuck: {error}")
 
 
-class Status:
-    """What the kernels report, as in csrc/kernel/exchange.h. Reading it waits for the device."""
-
-    def __init__(self, device: torch.device) -> None:
-        self.counts = torch.zeros(2, dtype=torch.int64, device=device)
-
-    def values_sent(self) -> int:
-        """By the threshold code, so far."""
-        return int(self.counts[0])
-
-    def take_overflow(self) -> bool:
-        """Whether a mean was not finite since the last call. Between steps, it is the same on every rank."""
-        if overflowed := bool(self.counts[1]):
-            self.counts[1:].zero_()
-        return overflowed
-
-
-@dataclass
-class Round:
-    """One use of an exchange."""
-
-    buffer: Tensor  # the gradients, and in the end their mean
-    residuals: list[Tensor]
-    loss_scale: float
-    divisor: int
-    status: Status
-
-
 class Exchange:
-    """What both codes end with: each rank's message goes to all ranks, which decode the same bytes alike.
+    """What every code ends with: each rank's message goes to all ranks, which decode the same bytes alike.
 
     Call `start`, and later `finish`. The future from `start` completes some time after that.
     """
@@ -68,7 +39,6 @@ class Exchange:
     bytes_sent: int  # by this rank, in each round
     _decode_table: Tensor
     _decoded_messages: Tensor
-    _adaptive: bool
 
     def __init__(self, group: dist.ProcessGroup, device: torch.device, message_bytes: int) -> None:
         self._group = group
@@ -79,10 +49,10 @@ class Exchange:
     def start(self, round: Round) -> Future[Tensor]:
         def decode(arrived: Future[Any]) -> Tensor:
             arrived.wait()
-            ops._exchange_decode(round.buffer, table, messages, adaptive, round.divisor, round.status.counts)
+            round.decode(table, messages, round.buffer)
             return round.buffer
 
-        table, messages, adaptive = self._decode_table, self._decoded_messages, self._adaptive
+        table, messages = self._decode_table, self._decoded_messages
         self._arrived = new_future(round.buffer.device)
         return self._arrived.then(decode)
 
@@ -92,7 +62,7 @@ class Exchange:
             try:
                 gathering.wait()
             except Exception as error:
-                arrived.set_exception(_lost_touch(error))
+                arrived.set_exception(lost_touch(error))
             else:
                 arrived.set_result(gathered)
 
@@ -107,15 +77,15 @@ class Exchange:
 
 
 class ShardedExchange(Exchange):
-    """The adaptive code, and exact values. Traffic does not grow with the number of ranks.
+    """The adaptive and 4-bit codes, and exact values. Traffic does not grow with the number of ranks.
 
     Each rank sends every other rank that rank's shard. The owner adds them to its own exact values and
-    encodes the sum, with the error going into the same residual. It decodes its own shard in that pass.
+    encodes the sum, with any error going into the same residual. It decodes its own shard in that pass.
     """
 
-    def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry]) -> None:
+    def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], code: Code) -> None:
         rank, ranks = group.rank(), group.size()
-        shards = [shard(entries, like.element_size(), owner, ranks) for owner in range(ranks)]
+        shards = [shard(entries, code, like.element_size(), owner, ranks) for owner in range(ranks)]
         super().__init__(group, like.device, max(nbytes for _, nbytes in shards))
         own = shards[rank]
         others = [Shard([], 0) if owner == rank else shards[owner] for owner in range(ranks)]
@@ -128,19 +98,10 @@ class ShardedExchange(Exchange):
         self._own_table = table([own], [0])
         self._decode_table = table(others, range(0, len(self._gathered), len(self._message)))
         self._decoded_messages = self._gathered.view(1, -1)
-        self._adaptive = True
         self.bytes_sent += len(self._outgoing)
 
     def start(self, round: Round) -> Future[Tensor]:
-        ops._exchange_encode(
-            round.buffer,
-            round.residuals,
-            self._others_table,
-            self._outgoing,
-            0.0,
-            round.loss_scale,
-            round.status.counts,
-        )
+        round.encode(self._others_table, self._outgoing)
         self._scattering = dist.all_to_all_single(
             self._incoming.view(-1),
             self._outgoing,
@@ -155,39 +116,18 @@ class ShardedExchange(Exchange):
         try:
             self._scattering.wait()
         except RuntimeError as error:
-            raise _lost_touch(error) from error
-        ops._exchange_merge(
-            round.buffer,
-            round.residuals,
-            self._own_table,
-            self._message,
-            self._incoming,
-            round.loss_scale,
-            round.divisor,
-            round.status.counts,
-        )
+            raise lost_touch(error) from error
+        round.encode(self._own_table, self._message, self._incoming)
 
 
 class ThresholdExchange(Exchange):
     """MXNet's scheme: each rank sends every value as -threshold, 0 or +threshold, and all average them."""
 
-    def __init__(
-        self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], threshold: float
-    ) -> None:
-        whole = shard(entries, like.element_size(), 0, 1)
+    def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], code: Code) -> None:
+        whole = shard(entries, code, like.element_size(), 0, 1)
         super().__init__(group, like.device, whole.nbytes)
-        self._threshold = threshold
         self._decode_table = table([whole], [0])
         self._decoded_messages = self._gathered.view(group.size(), -1)
-        self._adaptive = False
 
     def _write_message(self, round: Round) -> None:
-        ops._exchange_encode(
-            round.buffer,
-            round.residuals,
-            self._decode_table,
-            self._message,
-            self._threshold,
-            round.loss_scale,
-            round.status.counts,
-        )
+        round.encode(self._decode_table, self._message)

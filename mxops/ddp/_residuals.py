@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 
 
-def _check_fits(position: int, residual: Tensor, parameter: Tensor | None) -> None:
-    if parameter is None or parameter.shape != residual.shape:
-        found = "no such parameter" if parameter is None else f"the shape {list(parameter.shape)}"
+def _check_fits(position: int, residual: Tensor, shape: torch.Size | None) -> None:
+    if shape != residual.shape:
+        found = "no such parameter" if shape is None else f"the shape {list(shape)}"
         raise ValueError(
             f"mxops.ddp: the loaded state is from another model: its parameter {position} has the shape "
             f"{list(residual.shape)}, and this model has {found}"
@@ -22,9 +22,9 @@ class Residuals:
         self._saved = {position: tensor.detach().clone() for position, tensor in (saved or {}).items()}
         self._live: dict[int, Tensor] = {}
 
-    def check_model(self, parameters: Sequence[Tensor]) -> None:
+    def check_model(self, shapes: Sequence[torch.Size]) -> None:
         for position, residual in self._saved.items():
-            _check_fits(position, residual, parameters[position] if 0 <= position < len(parameters) else None)
+            _check_fits(position, residual, shapes[position] if 0 <= position < len(shapes) else None)
 
     def of(self, position: int, parameter: Tensor) -> Tensor:
         """Laid out in memory as DDP lays out the parameter's gradient in a bucket."""
@@ -33,15 +33,18 @@ class Residuals:
             if residual.stride() != parameter.stride():  # it has gaps, and its gradient is contiguous
                 residual = residual.contiguous()
             if position in self._saved:
-                _check_fits(position, self._saved[position], parameter)
+                _check_fits(position, self._saved[position], parameter.shape)
                 residual.copy_(self._saved.pop(position))
             self._live[position] = residual
         return self._live[position]
 
-    def clear(self) -> None:
-        self._saved.clear()
-        for residual in self._live.values():
-            residual.zero_()
+    def clear_if(self, condition: Tensor) -> None:
+        """On an accelerator, a pass over the residuals costs less than waiting to learn the condition."""
+        if condition.is_cpu and not condition:
+            return
+        for device in {residual.device for residual in self._live.values()}:
+            here = [residual for residual in self._live.values() if residual.device == device]
+            torch._foreach_mul_(here, (condition == 0).to(device, torch.float32))
 
     def copies(self) -> dict[int, Tensor]:
         return {

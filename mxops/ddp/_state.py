@@ -1,44 +1,33 @@
 """The hook and its state, as users see them."""
 
-import numbers
+import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch.amp import GradScaler
+from torch.nn.parallel import DistributedDataParallel
 
-from mxops.ddp import _checkpoint
+from mxops.ddp import _checkpoint, _discovery
+from mxops.ddp._coder import Coder
+from mxops.ddp._options import Exact, Options
 from mxops.ddp._scheduler import Scheduler
 from mxops.ddp._surroundings import Surroundings
 
 
-def _check_options(group: Any, threshold: Any, warmup_steps: Any, scaler: Any) -> None:
-    name, float32 = "mxops.ddp.CompressionState", torch.finfo(torch.float32)
-    if group is not None and not isinstance(group, dist.ProcessGroup):
-        raise TypeError(
-            f"{name}: expected process_group to be a group that this rank is in, or None, got {group!r}"
-        )
-    is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
-    if threshold is not None and not (is_number and float32.tiny <= threshold <= float32.max):
-        raise ValueError(
-            f"{name}: expected threshold to be a positive finite number, or None, got {threshold!r}"
-        )
-    if not isinstance(warmup_steps, numbers.Integral) or int(warmup_steps) < 0:
-        raise ValueError(f"{name}: expected warmup_steps to be an integer of 0 or more, got {warmup_steps!r}")
-    if scaler is not None and not isinstance(scaler, GradScaler):
-        raise TypeError(f"{name}: expected grad_scaler to be a GradScaler, or None, got {scaler!r}")
-
-
 class CompressionState:
-    """The settings of `compressed_allreduce_hook` for one model, and what it carries from step to step.
+    """How one model's gradients are compressed, and what that carries from step to step.
 
     Args:
         process_group: the ranks to average over. The default is the model's own group.
-        threshold: None for the adaptive code, which needs no tuning. A number selects MXNet's code, which
-            sends only -threshold, 0 or +threshold.
+        threshold: a number selects MXNet's 2-bit code, which sends only -threshold, 0 or +threshold.
         warmup_steps: how many of the first steps are exchanged exactly.
         grad_scaler: the scaler of this model's loss. It is needed only in a program that has several.
+        bits: 2 sends the least, and can cost a language model a few percent of its loss. 4 sends twice as
+            much, comes much closer, and keeps no residuals.
+        exact: parameters to send exactly, or a function that says of a parameter whether to.
+        exact_below: smaller parameters are sent exactly. The default is 4,096 values, or 0 with a threshold.
     """
 
     def __init__(
@@ -48,76 +37,94 @@ class CompressionState:
         *,
         warmup_steps: int = 0,
         grad_scaler: GradScaler | None = None,
+        bits: int = 2,
+        exact: Exact = (),
+        exact_below: int | None = None,
     ) -> None:
-        _check_options(process_group, threshold, warmup_steps, grad_scaler)
-        self._group = process_group
-        self._scaler = grad_scaler
-        self._scheduler = Scheduler(None if threshold is None else float(threshold), int(warmup_steps))
-        self._surroundings: Surroundings | None = None
+        self._start(Options(process_group, threshold, warmup_steps, grad_scaler, bits, exact, exact_below))
+
+    def _start(self, options: Options) -> None:
+        self._coder = Coder(options)
+        self._scheduler: Scheduler | None = None
+        _discovery.wait_for_model(self)
 
     @property
     def process_group(self) -> dist.ProcessGroup | None:
-        return self._group
+        return self._coder.options.process_group
 
     @property
     def threshold(self) -> float | None:
-        return self._scheduler.threshold
+        return self._coder.options.threshold
 
     @property
     def warmup_steps(self) -> int:
-        return self._scheduler.warmup_steps
+        return self._coder.options.warmup_steps
+
+    @property
+    def bits(self) -> int:
+        return self._coder.options.bits
 
     @property
     def steps(self) -> int:
         """Backward passes whose gradients were exchanged."""
-        return self._scheduler.counters.steps
+        return self._coder.counters.steps
 
     @property
     def bytes_sent(self) -> int:
         """By this rank, for dense gradients, without the transport's own headers."""
-        return self._scheduler.counters.bytes_sent
+        return self._coder.counters.bytes_sent
 
     @property
     def bytes_saved(self) -> int:
-        """How many more this rank would have sent in a ring allreduce."""
-        return self._scheduler.counters.bytes_saved
+        """How many more this rank would have sent in a ring allreduce, or in FSDP's reduce-scatter."""
+        return self._coder.counters.bytes_saved
 
     def state_dict(self) -> dict[str, Any]:
-        """A copy of this rank's residuals and counters. Call it between steps, on every rank."""
-        return _checkpoint.write(self._scheduler.counters, self._scheduler.residuals().copies())
+        """A copy of this rank's residuals and counters. Call it between steps."""
+        coder = self._coder
+        return _checkpoint.write(
+            coder.counters, coder.residuals().copies() if coder.code.has_residuals else None
+        )
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
-        """Continues from this rank's own `state_dict()`. A state that is refused changes nothing."""
-        counters, residuals = _checkpoint.read(state_dict)
-        if self._surroundings and (parameters := self._surroundings.parameters):
-            residuals.check_model(parameters)
-        self._scheduler.restore(counters, residuals)
+        """Continues from a `state_dict()`, best this rank's own. A state that is refused changes nothing."""
+        self._coder.restore(*_checkpoint.read(state_dict, self._coder.code.has_residuals))
 
     # DDP keeps its hooks' states, so copying or pickling the model comes here. A group cannot travel.
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            "threshold": self.threshold,
-            "warmup_steps": self.warmup_steps,
-            "state_dict": self.state_dict(),
-        }
+        options = dataclasses.replace(self._coder.options, process_group=None, grad_scaler=None)
+        return vars(options) | {"state_dict": self.state_dict()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        CompressionState.__init__(self, threshold=saved["threshold"], warmup_steps=saved["warmup_steps"])
-        self._scheduler.restore(*_checkpoint.contents(saved["state_dict"]))
+        self._start(Options(**{name: value for name, value in saved.items() if name != "state_dict"}))
+        self._coder.restore(*_checkpoint.contents(saved["state_dict"]))
+        _discovery.stop_waiting(self)  # a copy, such as a moving average's, may never train
 
     def __repr__(self) -> str:
         return (
             f"CompressionState(threshold={self.threshold}, warmup_steps={self.warmup_steps}, "
-            f"steps={self.steps}, bytes_sent={self.bytes_sent}, bytes_saved={self.bytes_saved})"
+            f"bits={self.bits}, steps={self.steps}, bytes_sent={self.bytes_sent}, "
+            f"bytes_saved={self.bytes_saved})"
         )
 
+    def _serve(self, model: DistributedDataParallel | None, is_called_directly: bool) -> Scheduler:
+        """A wrapper around the hook may wait for a result, which must then not need the next bucket."""
+        around = Surroundings(model, self.process_group)
+        if model is not None:
+            parameters = list(model.parameters())
+            self._coder.serve(parameters, [parameter.shape for parameter in parameters])
+        elif self._coder.options.exact:
+            raise RuntimeError("mxops.ddp: exact needs to know the model; use mxops.ddp.compress(model)")
+        self._scheduler = Scheduler(self._coder, around, may_overlap=is_called_directly)
+        return self._scheduler
+
     def _reduce(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:
-        if self._surroundings is None:
-            surroundings = Surroundings(self, bucket.parameters()[0], self._group, self._scaler)
-            if parameters := surroundings.parameters:
-                self._scheduler.residuals().check_model(parameters)
-            self._surroundings = surroundings
-        return self._scheduler.reduce(bucket, self._surroundings)
+        scheduler = self._scheduler
+        if scheduler is None or scheduler.around.is_outdated:
+            model = _discovery.find_model(self, bucket.parameters()[0])
+            hooks = [hook for hook, _ in _discovery.hooks_of(model)]
+            scheduler = self._serve(model, is_called_directly=hooks == [compressed_allreduce_hook])
+        return scheduler.reduce(bucket)
 
 
 CompressionState.__module__ = "mxops.ddp"  # so that pickles name no private module
@@ -128,7 +135,7 @@ CompressionState.__module__ = "mxops.ddp"  # so that pickles name no private mod
 def compressed_allreduce_hook(
     state: CompressionState, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
-    """Averages a bucket of gradients over the ranks, sending about two bits a value each way."""
+    """Averages a bucket of gradients over the ranks, sending about two or four bits a value each way."""
     if not isinstance(state, CompressionState):
         raise TypeError(f"mxops.ddp: expected the hook's state to be a CompressionState, got {state!r}")
     if isinstance(bucket, tuple):

@@ -10,6 +10,14 @@ def ranks(request):
     pool.close()
 
 
+@pytest.fixture(scope="module")
+def three_ranks():
+    """Enough for shares that are not equal."""
+    pool = Ranks(3)
+    yield pool
+    pool.close()
+
+
 @pytest.fixture
 def own_ranks():
     """Makes pools for one test, which may break them."""

@@ -1,14 +1,16 @@
 import copy
 import io
 import pickle
+import warnings
 
 import pytest
 import torch
 import torch.distributed as dist
+import torch.distributed.checkpoint as dcp
 
-from mxops.ddp import CompressionState
+from mxops.ddp import CompressionState, compress
 
-from ranks import Given, given, hooked, random_gradients
+from ranks import Given, given, hooked, random_gradients, whole, wrapped
 
 
 def through_a_file(saved):
@@ -23,7 +25,7 @@ def gradients_of(model, steps):
     for step in steps:
         model.zero_grad()
         model(random_gradients(model, step)).backward()
-        history.append([weight.grad.clone() for weight in model.parameters()])
+        history.append([whole(weight.grad).clone() for weight in model.parameters()])
     return history
 
 
@@ -51,7 +53,7 @@ def resume(options):
     torch.testing.assert_close(gradients_of(model, range(3, 7)), want, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("options", [{}, {"threshold": 0.75}, {"warmup_steps": 5}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.75}, {"warmup_steps": 5}, {"bits": 4}], ids=str)
 def test_a_resumed_run_continues_bit_for_bit(ranks, options):
     ranks.run(resume, options)
 
@@ -69,18 +71,22 @@ def test_residuals_follow_their_values_into_another_memory_format(ranks):
     ranks.run(resume_in_another_memory_format)
 
 
+def as_version_1(saved):
+    return {key: value for key, value in saved.items() if not key.startswith("rank ")} | {"version": 1}
+
+
 def load_the_wrong_state():
     model, state = hooked(given())
     gradients_of(model, range(2))
     saved, size = state.state_dict(), dist.get_world_size()
-    other_model = saved | {"residuals": {0: torch.zeros(131, 100)}}
+    other_model = as_version_1(saved) | {"residuals": {0: torch.zeros(131, 100)}}
     for wrong, message in [
-        (saved | {"rank": (saved["rank"] + 1) % size}, "each rank saves and loads its own"),
-        (saved | {"version": 2}, "got version 2"),
+        (saved | {"version": 3}, "got version 3"),
+        (saved | {f"rank {dist.get_rank()}": 7}, "to hold steps"),
         (model.state_dict(), "expected a dict from CompressionState"),
         ({key: value for key, value in saved.items() if key != "steps"}, "integer 'steps'"),
         (saved | {"residuals": {0: torch.full((100, 131), torch.nan)}}, "not a finite float32"),
-        (saved | {"residuals": {9: torch.zeros(3)}}, "no such parameter"),
+        (as_version_1(saved) | {"residuals": {9: torch.zeros(3)}}, "no such parameter"),
         (other_model, r"from another model.*\[131, 100\].*\[100, 131\]"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -128,4 +134,81 @@ def test_version_1_as_it_is_stored():
     state = CompressionState()
     state.load_state_dict(stored)
     assert (state.steps, state.bytes_sent, state.bytes_saved) == (7, 10, 140)
-    torch.testing.assert_close(state.state_dict(), stored)
+    torch.testing.assert_close(as_version_1(state.state_dict()), stored)
+
+    pickled = CompressionState.__new__(CompressionState)
+    pickled.__setstate__({"threshold": 0.5, "warmup_steps": 3, "state_dict": stored})
+    assert (pickled.threshold, pickled.warmup_steps, pickled.bits, pickled.steps) == (0.5, 3, 2, 7)
+
+
+def trained(kind, steps, **options):
+    if kind == "hook":
+        model, state = hooked(given(), CompressionState(**options))
+    else:
+        state = compress(model := wrapped(given(), kind), **options)
+    gradients_of(model, range(steps))
+    return model, state
+
+
+def warnings_of(function, *args, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        function(*args, **options)
+    return [str(warning.message) for warning in caught if "mxops" in str(warning.message)]
+
+
+def resume_from_rank_zero(kind, bits):
+    saved = [trained(kind, 2, bits=bits)[1].state_dict()]
+    dist.broadcast_object_list(saved, 0)
+    for stored in saved[0], as_version_1(saved[0]):
+        model, state = trained(kind, 0, bits=bits)
+        said = warnings_of(state.load_state_dict, stored)
+        has_lost = bits == 2 and dist.get_rank() > 0
+        assert len(said) == has_lost and all("rounding error" in text for text in said)
+        assert bool(state.state_dict()["residuals"]) == (bits == 2 and not has_lost)
+        assert not warnings_of(gradients_of, model, [2]) and state.steps == 3
+
+
+@pytest.mark.parametrize("kind", ["hook", "fsdp"])
+@pytest.mark.parametrize("bits", [2, 4])
+def test_resuming_from_what_rank_zero_saved(three_ranks, kind, bits):
+    three_ranks.run(resume_from_rank_zero, kind, bits)
+
+
+def through_distributed_checkpoint(kind, bits, folder):
+    model, state = trained(kind, 2, bits=bits)
+    dcp.save({"compression": state}, checkpoint_id=folder)
+    want = gradients_of(model, [2, 3])
+    for resumed_model, resumed in trained(kind, 0, bits=bits), (model, state):
+        assert not warnings_of(dcp.load, {"compression": resumed}, checkpoint_id=folder)
+        torch.testing.assert_close(gradients_of(resumed_model, [2, 3]), want, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("kind", ["hook", "ddp", "fsdp"])
+@pytest.mark.parametrize("bits", [2, 4])
+def test_distributed_checkpoint_resumes_bit_for_bit(three_ranks, kind, bits, tmp_path):
+    three_ranks.run(through_distributed_checkpoint, kind, bits, tmp_path)
+
+
+def save_for_others(folder):
+    dcp.save({"compression": trained("ddp", 2, bits=4)[1]}, checkpoint_id=folder / "4 bits")
+    _, state = trained("ddp", 2)
+    dcp.save({"compression": state}, checkpoint_id=folder / "2 bits")
+    dcp.save({"compression": as_version_1(state.state_dict())}, checkpoint_id=folder / "version 1")
+
+
+def load_from_others(folder, name, is_partial):
+    model, state = trained("ddp", 0, bits=4 if name == "4 bits" else 2)
+    planner = dcp.DefaultLoadPlanner(allow_partial_load=is_partial)
+    said = warnings_of(dcp.load, {"compression": state}, checkpoint_id=folder / name, planner=planner)
+    gradients_of(model, [2])
+    assert state.steps == 3 and len(said) == (name != "4 bits")
+
+
+def test_distributed_checkpoints_of_other_sizes_and_of_version_1(three_ranks, own_ranks, tmp_path):
+    three_ranks.run(save_for_others, tmp_path)
+    three_ranks.run(load_from_others, tmp_path, "version 1", True)
+    own_ranks(2).run(load_from_others, tmp_path, "2 bits", False)
+    more = own_ranks(4)
+    more.run(load_from_others, tmp_path, "2 bits", True)
+    more.run(load_from_others, tmp_path, "4 bits", False)

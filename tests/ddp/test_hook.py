@@ -333,7 +333,7 @@ def held_memory():
     model, state = hooked(module := given([(300, 1000)] * 3), bucket_cap_mb=1)
 
     def storages():
-        found, todo = {}, [state._scheduler._exchanges, state._scheduler._residuals]
+        found, todo = {}, [state._scheduler._exchanges, state._coder._residuals]
         while todo:
             item = todo.pop()
             if isinstance(item, torch.Tensor):
@@ -354,15 +354,6 @@ def test_memory_is_one_residual_and_packed_buffers_that_are_reused(ranks):
     assert all(4 < per_parameter < 4.7 for per_parameter in ranks.run(held_memory))
 
 
-def without_finding_the_model():
-    with mock.patch("mxops.ddp._surroundings._find_model", return_value=None):
-        model, state = hooked(module := given([(5000,)] * 3))
-        for step in range(3):
-            model(random_gradients(module, step)).backward()
-            assert_same_on_all_ranks([weight.grad for weight in module.weights])
-    assert state.steps == 3 and len(state.state_dict()["residuals"]) == 3
-
-
 def inside_a_wrapper():
     model = DistributedDataParallel(module := given())
     model.register_comm_hook(state := CompressionState(), fp16_compress_wrapper(compressed_allreduce_hook))
@@ -372,6 +363,5 @@ def inside_a_wrapper():
     ledger.settle(0.03)
 
 
-@pytest.mark.parametrize("scenario", [without_finding_the_model, inside_a_wrapper])
-def test_unusual_surroundings(ranks, scenario):
-    ranks.run(scenario)
+def test_inside_torchs_float16_wrapper(ranks):
+    ranks.run(inside_a_wrapper)

@@ -14,7 +14,8 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from mxops.ddp._exchange import Round, Status, ThresholdExchange, all_gather
+from mxops.ddp._codes import Code, Kind, Round, Status
+from mxops.ddp._exchange import ThresholdExchange, all_gather
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
@@ -140,17 +141,17 @@ class DistributedStore(KVStore):
     def _sum_compressed(self, buffer: Tensor, keys: list[Key], sizes: list[int], threshold: float) -> None:
         if not buffer.is_floating_point():
             raise MXNetError(f"the keys {keys} hold integers, which cannot be compressed")
-        layout = tuple(sizes), buffer.dtype, buffer.device, threshold
+        layout, code = (tuple(sizes), buffer.dtype, buffer.device), Code(Kind.THRESHOLD, threshold)
         if layout not in self._exchanges:
             entries = [Entry(position, size, exact=False) for position, size in enumerate(sizes)]
-            self._exchanges[layout] = ThresholdExchange(self._group, buffer, entries, threshold)
+            self._exchanges[layout] = ThresholdExchange(self._group, buffer, entries, code)
         for key, size in zip(keys, sizes, strict=True):
             held = self._residuals.get((key, 0))
             held = buffer.new_zeros(size) if held is None else held
             self._residuals[key, 0] = held.to(buffer.device, torch.float32)
         # MXNet sums where DDP averages.
         residuals = [self._residuals[key, 0] for key in keys]
-        round = Round(buffer, residuals, loss_scale=1.0, divisor=1, status=Status(buffer.device))
+        round = Round(code, buffer, residuals, Status(buffer.device), divisor=1)
         exchange = self._exchanges[layout]
         arrival = exchange.start(round)
         exchange.finish(round)
