@@ -33,8 +33,8 @@ def distributed(network: nn.Module, method: str) -> DistributedDataParallel:
 
 
 def sharded(network: nn.Module, method: str) -> nn.Module:
-    """With FSDP2, a unit for each child."""
-    for module in [*network.children(), network]:
+    """With FSDP2. The children of a Sequential are units of their own."""
+    for module in [*(network.children() if isinstance(network, nn.Sequential) else ()), network]:
         fully_shard(module, reshard_after_forward=False)
     if method.endswith("bits"):
         mxops.ddp.compress(network, bits=int(method[0]))

@@ -1,9 +1,9 @@
 """Does training end where plain allreduce ends? Prints the table in docs/distributed.md, and draws its plot.
 
-    python benchmarks/ddp_convergence.py [--ranks 2] [--models MLP ...] [--plot FILE]
+    python benchmarks/ddp_convergence.py [--ranks 2] [--models MLP ...] [--methods "4 bits" ...] [--plot FILE]
 
 The images are scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak). The text is the
-language reference that ships with Python. With the defaults, this takes about 45 minutes on two cores.
+language reference that ships with Python. With the defaults, this takes about an hour on two cores.
 """
 
 import argparse
@@ -18,12 +18,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
-from ddp_common import METHODS, distributed, on_loopback
+from ddp_common import METHODS, distributed, on_loopback, sharded
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 BATCH, CONTEXT, WIDTH, CHECKS = 32, 64, 64, 10
+SHARDED = ["FSDP 2 bits", "FSDP 4 bits"]
 
 
 def digits() -> tuple[Tensor, Tensor]:
@@ -111,7 +112,8 @@ def train(task: Task, optimizer_name: str, method: str, seed: int) -> list[tuple
     batches = training[torch.randint(len(training), (task.steps, BATCH))][
         :, dist.get_rank() :: dist.get_world_size()
     ]
-    model, rate = distributed(task.network(), method), task.rates[optimizer_name]
+    network, rate = task.network(), task.rates[optimizer_name]
+    model = (sharded if method.startswith("FSDP") else distributed)(network, method.removeprefix("FSDP "))
     parameters = list(model.parameters())
     optimizer = (
         torch.optim.SGD(parameters, rate, 0.9)
@@ -127,7 +129,7 @@ def train(task: Task, optimizer_name: str, method: str, seed: int) -> list[tuple
             optimizer.step()
             schedule.step()
         with torch.no_grad():
-            logits, answers = model.module(inputs[held_out]), targets[held_out]
+            logits, answers = network(inputs[held_out]), targets[held_out]
             curve.append(
                 (
                     cross_entropy(logits, answers).item(),
@@ -167,7 +169,7 @@ def plot(curves: Curves, path: Path) -> None:
     tasks = list(dict.fromkeys(task for task, _, _ in curves))
     figure = Figure(figsize=(4 * len(tasks), 6), layout="constrained")
     grid = figure.subplots(2, len(tasks), sharex="col", squeeze=False)
-    styles = dict(zip(METHODS, ["k-", "C0o", "C1x", "C2--", "C3:"], strict=True))
+    styles = dict(zip(METHODS + SHARDED, ["k-", "C0o", "C1x", "C2--", "C3:", "C4s", "C5+"], strict=True))
     for (task, optimizer, method), curve in curves.items():
         axes = grid[int(optimizer == "Adam"), tasks.index(task)]
         axes.plot(
@@ -186,9 +188,10 @@ def plot(curves: Curves, path: Path) -> None:
 def compare(arguments: argparse.Namespace) -> None:
     curves: Curves = {}
     methods = ["allreduce", *arguments.methods]
-    for task, optimizer, method in itertools.product(arguments.models, ["SGD", "Adam"], methods):
+    for task, optimizer, method in itertools.product(arguments.models, arguments.optimizers, methods):
         if dist.get_rank() == 0:
             print(task, optimizer, method, file=sys.stderr, flush=True)
+        TASKS[task] = TASKS[task]._replace(steps=arguments.steps or TASKS[task].steps)
         runs = [train(TASKS[task], optimizer, method, seed) for seed in range(arguments.seeds)]
         curves[task, optimizer, method] = np.array(runs)
     if dist.get_rank() == 0:
@@ -201,9 +204,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--ranks", type=int, default=2, choices=[2, 4, 8])
     parser.add_argument("--models", nargs="+", default=list(TASKS), choices=list(TASKS))
+    parser.add_argument("--optimizers", nargs="+", default=["SGD", "Adam"], choices=["SGD", "Adam"])
+    parser.add_argument("--steps", type=int, help="in place of each model's own number")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument(
-        "--methods", nargs="+", default=METHODS[1:], choices=METHODS[1:], help="beside allreduce"
+        "--methods", nargs="+", default=METHODS[1:], choices=METHODS[1:] + SHARDED, help="beside allreduce"
     )
     parser.add_argument("--plot", type=Path, metavar="FILE")
     options = parser.parse_args()
