@@ -100,9 +100,10 @@ def _scalers_in_use() -> list[GradScaler]:
 
 
 def _find_scaler(is_vital: bool) -> GradScaler | None:
+    in_use = []
     if _scalers_in_use():
         gc.collect()  # one that the program has dropped does not count
-    in_use = _scalers_in_use()
+        in_use = _scalers_in_use()
     is_frozen = is_vital and not any(found is GradScaler.__mro__ for found in gc.get_referrers(GradScaler))
     if len(in_use) > 1 or (is_frozen and not in_use):
         cause = "several GradScalers are in use" if in_use else "gc.freeze() hides any GradScaler"
