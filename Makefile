@@ -13,7 +13,7 @@ test: build .venv/libraries .venv/trainers
 	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
 
 test-gpu:
-	PYTHON=$(PYTHON) tests/cuda/run
+	$(PYTHON) tests/cuda/run.py tests sanitizers bench
 
 build: .venv/built
 

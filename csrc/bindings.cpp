@@ -147,6 +147,12 @@ PyObject* set_accelerated(PyObject*, PyObject* names) {
   END_HANDLE_TH_ERRORS
 }
 
+PyObject* set_cuda_calls(PyObject*, PyObject* cuda) {
+  using enum ops::accelerate::CudaCalls;
+  ops::accelerate::set_cuda_calls(cuda == Py_None ? measured_faster : cuda == Py_True ? all : none);
+  Py_RETURN_NONE;
+}
+
 PyObject* replaced_calls(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
   py::dict counts;
@@ -200,6 +206,7 @@ PyMethodDef methods[] = {
     {"select_isa", select_isa, METH_O, nullptr},
     {"threads", threads, METH_NOARGS, nullptr},
     {"set_accelerated", set_accelerated, METH_O, nullptr},
+    {"set_cuda_calls", set_cuda_calls, METH_O, nullptr},
     {"replaced_calls", replaced_calls, METH_NOARGS, nullptr},
     {"stand_ins", stand_ins, METH_NOARGS, nullptr},
     {"set_memory_cap", set_memory_cap, METH_O, nullptr},

@@ -8,6 +8,9 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import torch
+
+from mxops._info import cuda_kernels, has_cuda_kernels
 from mxops._loader import native
 from mxops._memory import default_cap
 
@@ -19,6 +22,7 @@ _NAMES = frozenset([*native.stand_ins(), _MEMORY])
 class _Request(NamedTuple):
     names: frozenset[str]
     memory_cap: int
+    cuda: bool | None
     owner: weakref.ref["Acceleration"]
 
 
@@ -30,7 +34,8 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 
 def _apply() -> None:
-    names, memory_cap = _requests[-1][:2] if _requests else (frozenset(), 0)
+    names, memory_cap, cuda = _requests[-1][:3] if _requests else (frozenset(), 0, False)
+    native.set_cuda_calls(cuda)
     native.set_accelerated(names)
     native.set_memory_cap(memory_cap if _MEMORY in names else 0)
 
@@ -58,6 +63,15 @@ def _checked_cap(memory_cap: int | None) -> int:
     return min(memory_cap, sys.maxsize)
 
 
+def _checked_cuda(cuda: bool | None) -> bool | None:
+    if not isinstance(cuda, bool | None):
+        raise TypeError(f"mxops.accelerate: expected cuda to be True, False or None, got {cuda!r}")
+    # Without a GPU there is nothing to miss, so one program can serve both kinds of machine.
+    if cuda and torch.cuda.is_available() and not has_cuda_kernels():
+        raise RuntimeError(f"mxops.accelerate: cuda=True needs the CUDA kernels. They were {cuda_kernels()}")
+    return cuda
+
+
 class Acceleration:
     """What `accelerate()` returns. It is in force from the start, until `undo()` or the end of its block."""
 
@@ -68,6 +82,7 @@ class Acceleration:
         only: _Names | None = None,
         skip: _Names | None = None,
         memory_cap: int | None = None,
+        cuda: bool | None = None,
     ) -> None:
         if not isinstance(enabled, bool):
             raise TypeError(
@@ -76,7 +91,7 @@ class Acceleration:
             )
         names = _NAMES if only is None else _named("only", only)
         names -= _named("skip", () if skip is None else skip)
-        request = _Request(names if enabled else frozenset(), _checked_cap(memory_cap), weakref.ref(self))
+        request = _Request(names if enabled else frozenset(), _checked_cap(memory_cap), _checked_cuda(cuda), weakref.ref(self))
         self._at_start = Counter(native.replaced_calls())
         self._at_end: Counter[str] | None = None
         with _lock:
@@ -117,13 +132,17 @@ def accelerate(
     only: _Names | None = None,
     skip: _Names | None = None,
     memory_cap: int | None = None,
+    cuda: bool | None = None,
 ) -> Acceleration:
-    """Makes torch use mxops's CPU kernels, in every thread, wherever they are faster.
+    """Makes torch use mxops's kernels, in every thread, wherever they are faster.
 
     Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block. Dropout and
     `multinomial` draw other numbers than torch's, and top-k may order ties differently.
 
     `only` and `skip` take the names that `report()` uses, and "memory" for the reuse of freed memory. At most
     `memory_cap` bytes of that are kept, by default a quarter of what the process may use.
+
+    On a GPU, the calls that were measured to be faster on that kind of GPU are replaced. `cuda=True` replaces
+    every softmax, dropout, top-k and sparse product there, and `cuda=False` none.
     """
-    return Acceleration(enabled, only=only, skip=skip, memory_cap=memory_cap)
+    return Acceleration(enabled, only=only, skip=skip, memory_cap=memory_cap, cuda=cuda)

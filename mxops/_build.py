@@ -209,7 +209,7 @@ def _steps(folder: Path) -> list[_Step]:
     cuda, cuda_summary = cuda_plan()
     if cuda:
         glue_flags += ["-DMXOPS_CUDA", *cuda.include_flags]
-        libraries += ["-lc10_cuda", *cuda.library_flags, "-lcudart"]
+        libraries += ["-lc10_cuda", "-ltorch_cuda", *cuda.library_flags, "-lcudart"]
 
     def step(source: Path, group: str, command: list[str]) -> _Step:
         output = folder / f"{group}_{source.stem}.o"

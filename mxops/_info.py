@@ -21,10 +21,17 @@ def _processor() -> str:
     return next(names, platform.machine())
 
 
-def _cuda_kernels() -> str:
-    facts = _build.read_key(Path(str(native.__file__))) or {}
-    summary = facts.get("CUDA kernels", "unknown, because the binary is gone")
-    return summary + ". CUDA tensors run as torch operators" * (facts.get("MXOPS_CUDA") == "0")
+def _build_facts() -> dict[str, str]:
+    return _build.read_key(Path(str(native.__file__))) or {}
+
+
+def has_cuda_kernels() -> bool:
+    return _build_facts().get("MXOPS_CUDA") != "0"
+
+
+def cuda_kernels() -> str:
+    summary = _build_facts().get("CUDA kernels", "unknown, because the binary is gone")
+    return summary if has_cuda_kernels() else f"{summary}. CUDA tensors run as torch operators"
 
 
 def describe() -> dict[str, str]:
@@ -38,7 +45,7 @@ def describe() -> dict[str, str]:
         "instruction set": native.isa(),
         "MXOPS_ISA choices": ", ".join(native.supported_isas()),
         "threads": str(native.threads()),
-        "CUDA kernels": _cuda_kernels(),
+        "CUDA kernels": cuda_kernels(),
         "binary": str(native.__file__),
     }
 

@@ -21,10 +21,11 @@ def _names(text: str) -> list[str]:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.usage = "%(prog)s [--report] [--only NAMES] [--skip NAMES] (SCRIPT | -m MODULE) [ARGS]"
+    parser.usage = "%(prog)s [--report] [--only NAMES] [--skip NAMES] [--[no-]cuda] (SCRIPT | -m MODULE) [ARGS]"
     add("--report", action="store_true", help="at exit, print what was replaced and what was left to torch")
     add("--only", type=_names, metavar="NAMES", help="replace just these operators, such as mm,attention")
     add("--skip", type=_names, metavar="NAMES", help="replace all but these")
+    add("--cuda", action=argparse.BooleanOptionalAction, help="on a GPU, replace all that can be, or nothing")
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add(
         "program",
@@ -62,10 +63,10 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
         words = words[1:]
     else:
         words = [script, *words[1:]]
-    choice = {"only": arguments.only, "skip": arguments.skip}
+    choice = {"only": arguments.only, "skip": arguments.skip, "cuda": arguments.cuda}
     try:
         accelerate(False, **choice).undo()
-    except ValueError as error:
+    except (ValueError, RuntimeError) as error:
         parser.error(str(error).removeprefix("mxops.accelerate: "))
 
     os.environ["MXOPS_RUN"] = json.dumps(choice)

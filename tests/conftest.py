@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 import torch
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from mxops._loader import native
 
@@ -18,12 +18,14 @@ settings.register_profile(
 )
 # For a longer search with fresh examples: pytest --hypothesis-profile=explore
 settings.register_profile("explore", settings.get_profile("seeded"), derandomize=False, max_examples=1500)
-settings.register_profile("brief", settings.get_profile("seeded"), max_examples=10)
+# Time on a GPU is short, and after an illegal access there every smaller example fails too.
+settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.explicit, Phase.generate])
+settings.register_profile("brief", settings.get_profile("unshrunk"), max_examples=10)
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--device", help="run the tests marked `kernel` on this device, such as cuda")
+    parser.addoption("--device", help="for tests/cuda, and the tests marked `kernel`: cuda, cpu or pretend")
 
 
 def pytest_generate_tests(metafunc):

@@ -1,4 +1,4 @@
-"""Real gloo processes for tests. They meet through a file and talk over loopback."""
+"""Real ranks for tests. They meet through a file and talk over loopback."""
 
 import copy
 import datetime
@@ -18,11 +18,13 @@ from torch.nn.parallel import DistributedDataParallel
 import mxops
 
 
-def _serve(rank, size, folder, timeout, pipe):
-    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+def _serve(rank, size, folder, timeout, backend, pipe):
+    # NCCL refuses two ranks on one GPU, unless it believes them to be on different machines.
+    os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo", NCCL_HOSTID=f"rank{rank}")
+    os.environ.update(NCCL_NET="Socket")
     torch.set_num_threads(1)
     limit = datetime.timedelta(seconds=timeout)
-    dist.init_process_group("gloo", f"file://{folder}/store", limit, size, rank)
+    dist.init_process_group(backend, f"file://{folder}/store", limit, size, rank)
     modules = {}
     while job := pipe.recv():
         path, name, args = job
@@ -38,8 +40,8 @@ def _serve(rank, size, folder, timeout, pipe):
 class Ranks:
     """Processes that stay up from one test to the next, and start afresh after a failure."""
 
-    def __init__(self, size, timeout=60):
-        self.size, self.timeout, self.workers = size, timeout, []
+    def __init__(self, size, timeout=60, backend="gloo"):
+        self.size, self.timeout, self.backend, self.workers = size, timeout, backend, []
 
     def _start(self):
         self.folder = tempfile.TemporaryDirectory()
@@ -50,7 +52,7 @@ class Ranks:
         for rank in range(self.size):
             ours, theirs = context.Pipe()
             process = context.Process(
-                target=_serve, args=(rank, self.size, self.folder.name, self.timeout, theirs)
+                target=_serve, args=(rank, self.size, self.folder.name, self.timeout, self.backend, theirs)
             )
             process.start()
             theirs.close()

@@ -1,4 +1,5 @@
 import json
+import signal
 import sys
 
 import pytest
@@ -68,6 +69,24 @@ def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
     monkeypatch.setattr(mxops, "fast_exp", torch.expm1)
     status, table, errors = command("bench", "fast_exp")
     assert status == 1 and "wrong result" in errors and "fast_exp" not in table
+
+
+def test_a_case_that_fails_spoils_only_itself(command, monkeypatch, tmp_path):
+    def spoil_the_process(x):
+        monkeypatch.setattr(mxops, "quantize_2bit", spoil_the_process)
+        raise RuntimeError("an illegal memory access")
+
+    monkeypatch.setattr(mxops, "fast_exp", spoil_the_process)
+    status, table, errors = command("bench", "exp", "2bit", "--seconds", 0.001, "--json", tmp_path / "r.json")
+    assert status == 1 and "fast_exp, case 1, failed: RuntimeError: an illegal" in errors
+    assert [line.split()[0] for line in table.splitlines()[4:]] == ["quantize_2bit", "dequantize_2bit"]
+
+
+def test_an_interrupted_run_keeps_its_rows(command, monkeypatch, tmp_path):
+    monkeypatch.setattr(mxops, "quantize_2bit", lambda *_: signal.raise_signal(signal.SIGINT))
+    status, table, _ = command("bench", "exp", "2bit", "--seconds", 0.001, "--json", tmp_path / "r.json")
+    assert status == 130 and "fast_exp" in table
+    assert [row["op"] for row in json.loads((tmp_path / "r.json").read_text())["results"]] == ["fast_exp"]
 
 
 @pytest.mark.parametrize(

@@ -32,4 +32,11 @@ void Operator::set_enabled(bool wanted) {
   library_ = fresh.release();
 }
 
+void set_cuda_calls(CudaCalls wanted) {
+  if (cuda_calls.exchange(wanted) == wanted) return;
+  for (const Operator* each : operators()) {
+    if (each->draws && each->enabled) note_switch(*each);
+  }
+}
+
 }  // namespace mxops::ops::accelerate

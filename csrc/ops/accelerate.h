@@ -37,4 +37,11 @@ class Operator {
 
 std::vector<Operator*>& operators();
 
+// Which calls on CUDA tensors the enabled operators serve.
+enum class CudaCalls { none, measured_faster, all };
+inline std::atomic<CudaCalls> cuda_calls = CudaCalls::none;
+
+// The caller holds the GIL.
+void set_cuda_calls(CudaCalls wanted);
+
 }  // namespace mxops::ops::accelerate

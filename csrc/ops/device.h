@@ -6,6 +6,7 @@
 #include "cpu/isa.h"
 
 #ifdef MXOPS_CUDA
+#include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "cuda/stream.h"
@@ -32,8 +33,21 @@ class CurrentStream final : public cuda::Stream {
   c10::DeviceGuard guard_;
   std::vector<at::Tensor> held_;
 };
+
+// The kernels have been timed only on compute capability 9.
+inline bool is_measured_gpu(at::Device device) {
+  int major = 0;
+  C10_CUDA_CHECK(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device.index()));
+  return major == 9;
+}
+
+inline bool is_capturing_graph() {
+  return c10::cuda::currentStreamCaptureStatusMayInitCtx() != c10::cuda::CaptureStatus::None;
+}
 #else
 inline constexpr bool kHasCuda = false;
+inline bool is_measured_gpu(at::Device) { return false; }
+inline bool is_capturing_graph() { return false; }
 #endif
 
 inline bool has_kernels(const at::Tensor& tensor) {

@@ -1,6 +1,7 @@
 #include "ops/recomputation.h"
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/Context.h>
 #include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
@@ -11,6 +12,7 @@
 #include <deque>
 #include <map>
 
+#include "ops/device.h"
 #include "ops/runtime.h"
 
 namespace mxops::ops::accelerate {
@@ -78,6 +80,14 @@ uint64_t peek_at_generator() {
   return high << 32 | engine();
 }
 
+// A generator cannot be read while a graph is captured. The size, which the choice depends on, has to do.
+uint64_t peek_at_generator_of(const at::Tensor& x) {
+  if (is_capturing_graph()) return x.nbytes();
+  at::Generator generator = at::globalContext().defaultGenerator(x.device());
+  const std::lock_guard lock(generator.mutex());
+  return c10::hash_combine(generator.current_seed(), generator.get_offset());
+}
+
 // Reentrant checkpoints run forward inside an autograd.Function, and the others under hooks on saved tensors.
 bool may_run_again() {
   const auto& state = c10::AutogradState::get_tls_state();
@@ -85,19 +95,25 @@ bool may_run_again() {
          (!state.get_fw_grad_mode() || !at::SavedTensorDefaultHooks::get_tls_state().stack.empty());
 }
 
-}  // namespace
-
-bool draws_ours(Operator& op, bool is_allowed) {
+bool choose(Operator& op, bool is_allowed, auto peek) {
   const auto is_on = [&] { return op.enabled && is_allowed && !c10::impl::dispatch_mode_enabled(); };
   const auto node = torch::autograd::get_current_node();
   if (!node && !may_run_again()) return is_on();
   // Pinned before the switch is read, so that another thread cannot take the stand-in out in between.
   if (!node && is_on()) op.pinned = true;
-  const uint64_t state = peek_at_generator();
+  const uint64_t state = peek();
   const std::lock_guard lock(fork_safe_mutex<DrawLog>());
   const bool ours = node ? log_of(op).choice(*node, state) : op.pinned && is_on();
   if (may_run_again()) log_of(op).add({node ? Event::Kind::drew_again : Event::Kind::drew, ours, state});
   return ours;
+}
+
+}  // namespace
+
+bool draws_ours(Operator& op, bool is_allowed) { return choose(op, is_allowed, peek_at_generator); }
+
+bool draws_ours_on_cuda(Operator& op, const at::Tensor& x, bool is_allowed) {
+  return choose(op, is_allowed, [&] { return peek_at_generator_of(x); });
 }
 
 void note_switch(const Operator& op) {

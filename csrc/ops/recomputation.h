@@ -11,6 +11,7 @@ namespace mxops::ops::accelerate {
 // Whether the call that is about to draw, with arguments that our kernel takes, should go to it. Whatever
 // else bears on that, and may be otherwise in backward, belongs in `is_allowed`.
 bool draws_ours(Operator& op, bool is_allowed = true);
+bool draws_ours_on_cuda(Operator& op, const at::Tensor& x, bool is_allowed);
 
 void note_switch(const Operator& op);
 

@@ -16,6 +16,9 @@ struct Csr {
 };
 
 Csr from_coo(const char* op, const Tensor& a) {
+  MXOPS_CHECK(!a.is_cuda() || !is_capturing_graph(), op,
+              "a COO tensor cannot be captured in a CUDA graph, since checking and sorting it waits for the "
+              "device. Call to_sparse_csr() beforehand");
   // torch's conversions trust the indices.
   for (int64_t dim = 0; dim < 2 && a._nnz() > 0; ++dim) {
     const auto [least, most] = a._indices()[dim].aminmax();

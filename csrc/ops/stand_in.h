@@ -1,4 +1,4 @@
-// Stand-ins for torch's own CPU kernels. Each takes the place of a kernel at that kernel's own dispatch key,
+// Stand-ins for torch's own kernels. Each takes the place of a kernel at that kernel's own dispatch key,
 // so autograd, autocast and tracing see no change. What it does not serve, bad arguments included, it hands
 // to the kernel that it displaced.
 #pragma once
@@ -69,31 +69,47 @@ auto replace(Args&&... args) {
   return Ours::call(std::forward<Args>(args)...);
 }
 
-// An ordinary dense tensor on the CPU, with elements.
-bool is_ordinary(const auto& x) {
+// An ordinary dense tensor with elements.
+bool is_ordinary(const auto& x, at::DeviceType device = at::kCPU) {
   if constexpr (requires { x.has_names(); }) {
     if (x.has_names()) return false;
   }
-  return require(x.is_cpu() && x.layout() == at::kStrided && !x.is_nested(), "not a dense CPU tensor") &&
+  return require(x.device().type() == device && x.layout() == at::kStrided && !x.is_nested(),
+                 device == at::kCPU ? "not a dense CPU tensor" : "not a dense CUDA tensor") &&
          require(!x.key_set().has_any(at::kTensorSubclassLike) && !x._is_zerotensor(),
                  "traced, or a subclass") &&
          require(x.numel() > 0, "empty");
 }
 
-inline bool holds_floats(const Tensor& x) {
-  return require(is_kernel_float(x.scalar_type()), "not a float dtype") && is_ordinary(x);
+inline bool holds_floats(const Tensor& x, at::DeviceType device = at::kCPU) {
+  return require(is_kernel_float(x.scalar_type()), "not a float dtype") && is_ordinary(x, device);
 }
 
 // A dispatch mode, as in tracing, should see torch's operators and not ours.
-inline bool is_plain(const Tensor& x) {
-  return require(!c10::impl::dispatch_mode_enabled(), "under a dispatch mode") && holds_floats(x) &&
+inline bool is_plain(const Tensor& x, at::DeviceType device = at::kCPU) {
+  return require(!c10::impl::dispatch_mode_enabled(), "under a dispatch mode") && holds_floats(x, device) &&
          !x.is_neg();
 }
 
-inline bool has_rows(const Tensor& x, int64_t dim) { return is_plain(x) && -x.dim() <= dim && dim < x.dim(); }
+inline bool has_rows(const Tensor& x, int64_t dim, at::DeviceType device = at::kCPU) {
+  return is_plain(x, device) && -x.dim() <= dim && dim < x.dim();
+}
 
+// `x` is plain.
 inline bool are_alike(const Tensor& x, const Tensor& y) {
-  return is_plain(y) && x.scalar_type() == y.scalar_type() && x.sizes() == y.sizes();
+  return is_plain(y, x.device().type()) && x.device() == y.device() && x.scalar_type() == y.scalar_type() &&
+         x.sizes() == y.sizes();
+}
+
+// For a stand-in that has both kinds of kernel: the device that it would serve `x` on.
+inline at::DeviceType device_for(const Tensor& x) { return kHasCuda && x.is_cuda() ? at::kCUDA : at::kCPU; }
+
+// `is_faster` says whether calls of this kind beat torch's on the GPU that they were measured on.
+inline bool is_wanted_on_cuda(const Tensor& x, bool is_faster) {
+  const CudaCalls wanted = cuda_calls;
+  return wanted == CudaCalls::all ||
+         (require(wanted != CudaCalls::none, "cuda=False") && require(is_faster, "no faster on a GPU") &&
+          require(is_measured_gpu(x.device()), "not measured on this GPU; try cuda=True"));
 }
 
 inline bool is_real(const at::Scalar& number) { return number.isFloatingPoint() || number.isIntegral(false); }

@@ -14,8 +14,11 @@ namespace mxops::ops::accelerate::sampling {
 namespace {
 
 bool drops(const Tensor& x, double p, bool training) {
-  return require(training && 0 < p && p < 1, "nothing to draw") && holds_floats(x) &&
-         require(draws_ours(named<"dropout">()), kTorchDraws);
+  if (!require(training && 0 < p && p < 1, "nothing to draw") || !holds_floats(x, device_for(x)))
+    return false;
+  if (x.is_cpu()) return require(draws_ours(named<"dropout">()), kTorchDraws);
+  const bool is_wanted = is_wanted_on_cuda(x, false);
+  return draws_ours_on_cuda(named<"dropout">(), x, is_wanted) || (is_wanted && require(false, kTorchDraws));
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) {

@@ -18,8 +18,9 @@ bool is_sparse_product(const Tensor& a, const Tensor& b, int64_t b_rank) {
   if (!require(a.layout() == at::kSparseCsr || a.layout() == at::kSparseCsc,
                "the left operand is not CSR or CSC"))
     return false;
-  return a.is_cpu() && !a.key_set().has_any(c10::python_ks) && a.dim() == 2 && a.dense_dim() == 0 &&
-         is_plain(b) && b.dim() == b_rank && a.size(1) == b.size(0) && a.scalar_type() == b.scalar_type();
+  return a.device() == b.device() && !a.key_set().has_any(c10::python_ks) && a.dim() == 2 &&
+         a.dense_dim() == 0 && is_plain(b, device_for(b)) && b.dim() == b_rank && a.size(1) == b.size(0) &&
+         a.scalar_type() == b.scalar_type() && (b.is_cpu() || is_wanted_on_cuda(b, false));
 }
 
 Tensor sparse_product(const Tensor& a, const Tensor& b) {
@@ -37,8 +38,9 @@ Tensor mv(const Tensor& a, const Tensor& b) {
 
 Tensor addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
              const at::Scalar& alpha) {
-  if (!is_sparse_product(a, b, 2) || !is_plain(bias) || bias.scalar_type() != b.scalar_type() ||
-      !at::is_expandable_to(bias.sizes(), {a.size(0), b.size(1)}) || !is_real(beta) || !is_real(alpha)) {
+  if (!is_sparse_product(a, b, 2) || !is_plain(bias, device_for(b)) || bias.device() != b.device() ||
+      bias.scalar_type() != b.scalar_type() || !at::is_expandable_to(bias.sizes(), {a.size(0), b.size(1)}) ||
+      !is_real(beta) || !is_real(alpha)) {
     return at::native::addmm_sparse_compressed_dense(bias, a, b, beta, alpha);
   }
   Tensor product = sparse_product(a, b);
@@ -126,6 +128,10 @@ const StandIn kStandIns[] = {
     stand_in<"sparse product", mm>("mm", Key::SparseCsrCPU),
     stand_in<"sparse product", addmm>("addmm", Key::SparseCsrCPU),
     stand_in<"sparse product", mv>("mv", Key::CompositeExplicitAutograd),
+#ifdef MXOPS_CUDA
+    stand_in<"sparse product", mm>("mm", Key::SparseCsrCUDA),
+    stand_in<"sparse product", addmm>("addmm", Key::SparseCsrCUDA),
+#endif
 };
 
 }  // namespace

@@ -158,8 +158,11 @@ def _sparse_dot(shape: Shape, per_row: int, width: int, transpose: bool = False)
 def _sparse_reduce(name: str, shape: Shape, per_row: int, dim: int) -> Case:
     a, matrix = _sparse_pair(shape, per_row)
 
+    ones = torch.ones(shape[dim])
+
     def theirs() -> Tensor:
-        sums = a.sum(dim, keepdim=True).to_dense().flatten()
+        # On CUDA, torch's own sum down the columns takes time in proportion to entries times columns.
+        sums = a.t() @ ones if a.is_cuda and dim == 0 else a.sum(dim, keepdim=True).to_dense().flatten()
         return sums / shape[dim] if name == "mean" else sums
 
     ours = partial(getattr(mxops, f"sparse_{name}"), a, dim)
@@ -297,3 +300,5 @@ CASES: dict[str, list[partial[Case]]] = {
     "quantize_2bit": [partial(_quantize, (2**21,))],
     "dequantize_2bit": [partial(_dequantize, (2**21,))],
 }
+# On a GPU these are torch's own kernels.
+CPU_ONLY = {"attention", "search", "index_select", "gather", "index_add", "scatter_add", "scatter_reduce"}

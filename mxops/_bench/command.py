@@ -6,7 +6,6 @@ import importlib.util
 import math
 import os
 import sys
-import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,9 +13,8 @@ import torch
 
 from mxops import _info
 from mxops._bench import report
-from mxops._bench.cases import CASES, make_case
-from mxops._bench.memory import peak_megabytes
-from mxops._bench.timing import Result, microseconds_per_call
+from mxops._bench.cases import CASES, CPU_ONLY
+from mxops._bench.measuring import Failure, Settings, outcomes
 
 
 def _operators(word: str) -> list[str]:
@@ -101,49 +99,35 @@ def _show_progress(text: str) -> None:
         print(text, file=sys.stderr, flush=True)
 
 
+def _plan(arguments: argparse.Namespace) -> list[tuple[str, int]]:
+    served = [op for op in CASES if arguments.device.type == "cpu" or op not in CPU_ONLY]
+    chosen = dict.fromkeys(op for family in arguments.ops for op in family) or served
+    return [(op, number) for op in chosen for number in range(len(CASES[op]))]
+
+
 def _run(arguments: argparse.Namespace) -> int:
-    warnings.filterwarnings("ignore", "Sparse")
-    torch.manual_seed(0)
     if arguments.threads:
         torch.set_num_threads(arguments.threads)
-    chosen = dict.fromkeys(op for family in arguments.ops for op in family) or CASES
-    plan = [(op, recipe) for op in chosen for recipe in CASES[op]]
-
-    results, wrong = [], []
-    for number, (op, recipe) in enumerate(plan, 1):
-        case = make_case(recipe, arguments.device, arguments.scale)
-        _show_progress(f"[{number}/{len(plan)}] {op} {case.label}")
-        try:
-            with case.around_ours():
-                got = case.ours()
-            case.check(got, case.peers["torch"]())
-        except AssertionError as error:
-            wrong.append(f"{op} {case.label} gave a wrong result, and was not timed: {error}")
-            continue
-        contenders = {"mxops": case.ours, "copy": case.moved.clone, **case.peers}
-        times = microseconds_per_call(contenders, arguments.seconds, arguments.device, case.around_ours)
-        peaks = {
-            name: peak_megabytes(call, arguments.device)
-            for name, call in contenders.items()
-            if case.shows_memory and name != "copy"
-        }
-        results.append(Result(op, case.label, times, peaks))
-    _show_progress("")
-
     machine = _info.describe()
     if arguments.device.type == "cuda":
         machine["processor"] = torch.cuda.get_device_name(arguments.device)
     del machine["binary"]  # a path says nothing about speed, and results get shared
-    print(
-        report.machine_line(machine),
-        "Microseconds per call. 'vs best' is against the fastest peer.\n",
-        sep="\n",
-    )
-    print(report.HEADER, *map(report.row, results), sep="\n", flush=True)
-    if arguments.json:
-        report.write_json(arguments.json, machine, results)
+    legend = "Microseconds per call. 'vs best' is against the fastest peer.\n"
+    print(report.machine_line(machine), legend, report.HEADER, sep="\n", flush=True)
+
+    plan, results = _plan(arguments), []
+    settings = Settings(arguments.device, arguments.scale, arguments.seconds, arguments.threads)
+    for number, outcome in enumerate(outcomes(plan, settings), 1):
+        _show_progress("")
+        if isinstance(outcome, Failure):
+            print(outcome.message, file=sys.stderr, flush=True)
+        else:
+            results.append(outcome)
+            print(report.row(outcome), flush=True)
+        if arguments.json:  # each time, so that an interrupted run keeps what it has
+            report.write_json(arguments.json, machine, results)
+        _show_progress(f"[{number}/{len(plan)}]")
+    _show_progress("")
     if arguments.chart and results:
         report.write_chart(arguments.chart, machine, results)
-    for message in wrong:
-        print(message, file=sys.stderr)
-    return 1 if wrong else 0
+    return int(len(results) < len(plan))

@@ -1,6 +1,7 @@
 """Measurement on a machine that may be busy."""
 
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Callable
@@ -13,7 +14,8 @@ import torch
 from mxops._bench.peers import Call
 
 _ROUNDS = 5
-_QUEUED_CALLS = 20
+_MOST_QUEUED_CALLS = 50
+_SLOW_SECONDS = 1  # one round is enough for such a call
 
 
 @dataclass
@@ -31,25 +33,27 @@ class Result:
         return self.microseconds[peer] / self.microseconds["mxops"]
 
 
-def _median_seconds(call: Call, duration: float) -> float:
-    call()  # wakes the threads and fills the caches
-    stamps = [time.perf_counter()]
-    while len(stamps) < 2 or stamps[-1] - stamps[0] < duration:
+def _seconds_of(call: Call, count: int, device: torch.device) -> float:
+    """A GPU is waited for only after the last call, as in a model."""
+    start = time.perf_counter()
+    for _ in range(count):
         call()
-        stamps.append(time.perf_counter())
-    return statistics.median(end - start for start, end in itertools.pairwise(stamps))
-
-
-def _seconds_on(device: torch.device, call: Call, duration: float) -> float:
-    if device.type == "cpu":
-        return _median_seconds(call, duration)
-
-    def queue_and_wait() -> None:
-        for _ in range(_QUEUED_CALLS):
-            call()
+    if device.type == "cuda":
         torch.cuda.synchronize(device)
+    return (time.perf_counter() - start) / count
 
-    return _median_seconds(queue_and_wait, duration) / _QUEUED_CALLS
+
+def _median_seconds(call: Call, duration: float, device: torch.device) -> float:
+    once = _seconds_of(call, 1, device)  # which also wakes the threads and fills the caches
+    if device.type == "cpu":
+        stamps = [time.perf_counter()]
+        while len(stamps) < 2 or stamps[-1] - stamps[0] < duration:
+            call()
+            stamps.append(time.perf_counter())
+        return statistics.median(end - start for start, end in itertools.pairwise(stamps))
+    calls = max(1, int(duration / once))
+    queued = min(calls, _MOST_QUEUED_CALLS)
+    return statistics.median(_seconds_of(call, queued, device) for _ in range(calls // queued))
 
 
 def microseconds_per_call(
@@ -60,10 +64,11 @@ def microseconds_per_call(
 ) -> dict[str, float]:
     """Each contender's best round. They take turns, so that a slow spell falls on all of them."""
     duration = seconds / _ROUNDS / len(contenders)
-
-    def turn(name: str) -> float:
-        with around_ours() if name == "mxops" else nullcontext():
-            return _seconds_on(device, contenders[name], duration)
-
-    rounds = [{name: turn(name) for name in contenders} for _ in range(_ROUNDS)]
-    return {name: 1e6 * min(times[name] for times in rounds) for name in contenders}
+    best = dict.fromkeys(contenders, math.inf)
+    for _ in range(_ROUNDS):
+        for name, call in contenders.items():
+            if _SLOW_SECONDS < best[name] < math.inf:
+                continue
+            with around_ours() if name == "mxops" else nullcontext():
+                best[name] = min(best[name], _median_seconds(call, duration, device))
+    return {name: 1e6 * value for name, value in best.items()}

@@ -5,6 +5,7 @@ Callbacks only decode: waiting for a collective in one would hang gloo.
 """
 
 import itertools
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -26,8 +27,18 @@ def new_future(device: torch.device) -> Future[Any]:
     return Future(devices=[] if device.type == "cpu" else [device])
 
 
+def why_cut_off(error: Exception) -> str:
+    # NCCL has one error code for every kind of misuse, so only its words tell.
+    if re.search("Duplicate GPU|using the same GPU", str(error)):
+        return (
+            "two processes use the same GPU, which NCCL does not allow. Give each a GPU of its own, or start "
+            f"with torch.distributed.init_process_group('gloo'): {error}"
+        )
+    return f"lost touch with another rank, which may have died or be stuck: {error}"
+
+
 def lost_touch(error: Exception) -> RuntimeError:
-    return RuntimeError(f"mxops.ddp: lost touch with another rank, which may have died or be stuck: {error}")
+    return RuntimeError(f"mxops.ddp: {why_cut_off(error)}")
 
 
 class Exchange:

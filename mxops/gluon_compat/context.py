@@ -11,6 +11,7 @@ from mxops.gluon_compat.base import MXNetError
 __all__ = ["Context", "cpu", "cpu_pinned", "current_context", "gpu", "gpu_memory_info", "num_gpus"]
 
 _HOST = torch.device("cpu")
+_GPU_TYPE = "cuda"
 
 
 class Context:
@@ -40,7 +41,7 @@ class Context:
             return _HOST
         if not 0 <= self.device_id < num_gpus():
             raise MXNetError(f"{self} is not available: torch {torch.__version__} sees {num_gpus()} GPUs")
-        return torch.device("cuda", self.device_id)
+        return torch.device(_GPU_TYPE, self.device_id)
 
     def __hash__(self) -> int:
         return hash((self.device_typeid, self.device_id))
@@ -78,7 +79,7 @@ _defaults = _Defaults()
 
 
 def _context_of(device: torch.device) -> Context:
-    return gpu(device.index) if device.type == "cuda" else cpu()
+    return gpu(device.index) if device.type == _GPU_TYPE else cpu()
 
 
 def cpu(device_id: int = 0) -> Context:
@@ -94,7 +95,7 @@ def gpu(device_id: int = 0) -> Context:
 
 
 def num_gpus() -> int:
-    return torch.cuda.device_count()
+    return torch.get_device_module(_GPU_TYPE).device_count()
 
 
 def gpu_memory_info(device_id: int = 0) -> tuple[int, int]:

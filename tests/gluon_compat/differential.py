@@ -261,3 +261,19 @@ def recording_path(family):
 def load_recording(family):
     path = recording_path(family)
     return json.loads(gzip.decompress(path.read_bytes())) if path.exists() else {}
+
+
+def assert_same(got, want, where):
+    """For what whole programs print."""
+    if isinstance(want, dict):
+        assert got.keys() == want.keys(), where
+        for key in want:
+            assert_same(got[key], want[key], f"{where}.{key}")
+    elif isinstance(want, list):
+        assert len(got) == len(want), where
+        for index, item in enumerate(want):
+            assert_same(got[index], item, f"{where}[{index}]")
+    elif isinstance(want, float):
+        assert abs(got - want) <= 1e-5 + 1e-4 * abs(want), f"{where}: {got} is not {want}"
+    else:
+        assert got == want, where

@@ -8,22 +8,9 @@ from pathlib import Path
 
 import pytest
 
+from differential import assert_same
+
 PROGRAMS = sorted((Path(__file__).parent / "programs").glob("*.py"))
-
-
-def assert_same(got, want, where):
-    if isinstance(want, dict):
-        assert got.keys() == want.keys(), where
-        for key in want:
-            assert_same(got[key], want[key], f"{where}.{key}")
-    elif isinstance(want, list):
-        assert len(got) == len(want), where
-        for index, item in enumerate(want):
-            assert_same(got[index], item, f"{where}[{index}]")
-    elif isinstance(want, float):
-        assert abs(got - want) <= 1e-5 + 1e-4 * abs(want), f"{where}: {got} is not {want}"
-    else:
-        assert got == want, where
 
 
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda path: path.stem)

@@ -152,7 +152,7 @@ class ContrastJitterAug(Augmenter):
         self.coef = nd.array([[LUMA]])
 
     def __call__(self, src: NDArray) -> NDArray:
-        return _move_away_from((src * self.coef).mean() * 3, src, self.contrast)
+        return _move_away_from((src * self.coef.as_in_context(src.context)).mean() * 3, src, self.contrast)
 
 
 class SaturationJitterAug(Augmenter):
@@ -165,7 +165,8 @@ class SaturationJitterAug(Augmenter):
         self.coef = nd.array([[LUMA]])
 
     def __call__(self, src: NDArray) -> NDArray:
-        return _move_away_from(nd.dot(src, self.coef.reshape(3, 1)), src, self.saturation)
+        weights = self.coef.as_in_context(src.context).reshape(3, 1)
+        return _move_away_from(nd.dot(src, weights), src, self.saturation)
 
 
 class HueJitterAug(Augmenter):
@@ -218,7 +219,8 @@ class ColorNormalizeAug(Augmenter):
         )
 
     def __call__(self, src: NDArray) -> NDArray:
-        return _pixels.color_normalize(src, self.mean, self.std)
+        mean, std = (part.as_in_context(src.context) if isinstance(part, NDArray) else part for part in (self.mean, self.std))
+        return _pixels.color_normalize(src, mean, std)
 
 
 class RandomGrayAug(Augmenter):
@@ -231,7 +233,7 @@ class RandomGrayAug(Augmenter):
         self.mat = nd.array([[weight] * 3 for weight in (0.21, 0.72, 0.07)])
 
     def __call__(self, src: NDArray) -> NDArray:
-        return nd.dot(src, self.mat) if random.random() < self.p else src
+        return nd.dot(src, self.mat.as_in_context(src.context)) if random.random() < self.p else src
 
 
 class HorizontalFlipAug(Augmenter):

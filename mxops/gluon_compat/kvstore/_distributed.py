@@ -15,7 +15,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mxops.ddp._codes import Code, Kind, Round, Status
-from mxops.ddp._exchange import ThresholdExchange, all_gather
+from mxops.ddp._exchange import ThresholdExchange, all_gather, why_cut_off
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
@@ -52,7 +52,7 @@ def _talking() -> Iterator[None]:
     except MXNetError:
         raise
     except RuntimeError as error:
-        raise MXNetError(f"the store lost touch with another worker, which may have died: {error}") from error
+        raise MXNetError(f"the store failed: {why_cut_off(error)}") from error
 
 
 class DistributedStore(KVStore):

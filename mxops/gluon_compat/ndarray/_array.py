@@ -337,7 +337,7 @@ def invoke_dense(op: Operator, inputs: Sequence[NDArray], attributes: Attributes
         result = op.function(*arguments, **attributes)
     except INPUT_ERRORS as error:
         raise failure(op.name, error) from error
-    if type(result) is Tensor:
+    if isinstance(result, Tensor):
         arrays = [wrap_result(result, tensors, ctx, origin)]
     else:
         arrays = [wrap_result(tensor, tensors, ctx, origin.copy()) for tensor in result]

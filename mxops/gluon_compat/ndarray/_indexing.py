@@ -45,7 +45,7 @@ def _without_ellipsis(items: list[Any], rank: int) -> list[Any]:
                 raise IndexError("an index can have only one '...'")
             gap = position
         elif item is not None:
-            used += item.dim() if type(item) is Tensor and item.dtype is torch.bool else 1
+            used += item.dim() if isinstance(item, Tensor) and item.dtype is torch.bool else 1
     if used > rank:
         raise IndexError(f"too many indices: {used}, for an array with {rank} axes")
     if gap is not None:
@@ -74,7 +74,7 @@ class Selection:
         part = view.flip(self.backwards) if self.backwards else view
         if not self.gather:
             overwrite(part, value)
-        elif type(value) is Tensor:
+        elif isinstance(value, Tensor):
             try:
                 part[self.gather] = value.clone() if shares_memory(value, tensor) else value
             except RuntimeError:
@@ -149,7 +149,7 @@ def _misfit(value: Tensor, part: Tensor) -> ValueError:
 
 
 def overwrite(part: Tensor, value: Any) -> None:
-    if type(value) is not Tensor:
+    if not isinstance(value, Tensor):
         part.fill_(value)
         return
     try:
