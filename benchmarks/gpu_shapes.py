@@ -136,7 +136,17 @@ def sparse(nbytes: int) -> Iterator[Row]:
 
 FAMILIES = {
     family.__name__: family
-    for family in (softmax, log_softmax, softmax_backward, dropout, exp, broadcast, broadcast_backward, topk, sparse)
+    for family in (
+        softmax,
+        log_softmax,
+        softmax_backward,
+        dropout,
+        exp,
+        broadcast,
+        broadcast_backward,
+        topk,
+        sparse,
+    )
 }
 
 
@@ -154,7 +164,9 @@ def main() -> None:
     times = partial(microseconds_per_call, device=device, around_ours=nullcontext)
     block = torch.randn(nbytes // 4, device=device)
     bandwidth = 2 * block.nbytes / times({"copy": block.clone}, 0.2)["copy"]
-    print(f"A copy moves {bandwidth / 1e3:.0f} GB/s. Microseconds here, in torch, the ratio, share of that speed.")
+    print(
+        f"A copy moves {bandwidth / 1e3:.0f} GB/s. Microseconds here, in torch, the ratio, share of that speed."
+    )
 
     for name in options.families or FAMILIES:
         rows, ratios, shares = FAMILIES[name](nbytes), [], []

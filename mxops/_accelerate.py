@@ -91,7 +91,12 @@ class Acceleration:
             )
         names = _NAMES if only is None else _named("only", only)
         names -= _named("skip", () if skip is None else skip)
-        request = _Request(names if enabled else frozenset(), _checked_cap(memory_cap), _checked_cuda(cuda), weakref.ref(self))
+        request = _Request(
+            names if enabled else frozenset(),
+            _checked_cap(memory_cap),
+            _checked_cuda(cuda),
+            weakref.ref(self),
+        )
         self._at_start = Counter(native.replaced_calls())
         self._at_end: Counter[str] | None = None
         with _lock:

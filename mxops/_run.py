@@ -21,7 +21,9 @@ def _names(text: str) -> list[str]:
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    parser.usage = "%(prog)s [--report] [--only NAMES] [--skip NAMES] [--[no-]cuda] (SCRIPT | -m MODULE) [ARGS]"
+    parser.usage = (
+        "%(prog)s [--report] [--only NAMES] [--skip NAMES] [--[no-]cuda] (SCRIPT | -m MODULE) [ARGS]"
+    )
     add("--report", action="store_true", help="at exit, print what was replaced and what was left to torch")
     add("--only", type=_names, metavar="NAMES", help="replace just these operators, such as mm,attention")
     add("--skip", type=_names, metavar="NAMES", help="replace all but these")

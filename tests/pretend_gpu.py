@@ -3,6 +3,7 @@
 They take torch's one spare backend for good, so only a process of its own may call `plug_in`.
 """
 
+import re
 import types
 
 import torch
@@ -12,14 +13,22 @@ from torch.utils.backend_registration import _setup_privateuseone_for_python_bac
 from mxops.gluon_compat import context
 
 KIND = "pretend"
-aten = torch.ops.aten
 _CPU = torch.device("cpu")
-_CROSS_DEVICES = {aten.copy_, aten._foreach_copy_}
-_TAKE_CPU_INDICES = {aten.index, aten.index_put, aten.index_put_, aten._index_put_impl_}
-_FLOATS_ONLY = {
-    getattr(aten, name)
-    for name in "mm addmm bmm baddbmm mv addmv dot convolution avg_pool2d avg_pool3d".split()  # noqa: SIM905
-} | {aten.max_pool2d_with_indices, aten.max_pool3d_with_indices}
+
+
+def _operators(names):
+    return {getattr(torch.ops.aten, name) for name in names.split()}
+
+
+_CROSS_DEVICES = _operators("copy_ _foreach_copy_")
+_TAKE_CPU_INDICES = _operators("index index_put index_put_ _index_put_impl_")
+_ASSERT_ON_DEVICE = _TAKE_CPU_INDICES | _operators(
+    "index_select index_add index_add_ index_copy_ gather scatter scatter_ scatter_add scatter_add_ embedding take"
+)
+_FLOATS_ONLY = _operators(
+    "mm addmm bmm baddbmm mv addmv dot convolution avg_pool2d avg_pool3d max_pool2d_with_indices "
+    "max_pool3d_with_indices"
+)
 _library = torch.library.Library("aten", "IMPL")
 
 
@@ -45,11 +54,14 @@ def _placed(values, device):
             PretendTensor, values, dispatch_device=True, device_for_backend_keys=device
         )
     tensor.place = torch.device(KIND, device.index or 0)
+    tensor.sparse_values = None if values.layout == torch.strided else values
     return tensor
 
 
 def _values(tensor):
     """A CPU tensor on the same memory."""
+    if tensor.sparse_values is not None:
+        return tensor.sparse_values
     with no_dispatch():
         values = torch.empty(0, dtype=tensor.dtype)
         values.set_(tensor.untyped_storage(), tensor.storage_offset(), tensor.shape, tensor.stride())
@@ -96,13 +108,19 @@ def _run(op, args, kwargs):
     device = kwargs.get("device") or next(t.place for t in tensors if isinstance(t, PretendTensor))
     if kwargs.get("device"):
         cpu_kwargs["device"] = _CPU
-    result = op(*cpu_args, **cpu_kwargs)
+    try:
+        result = op(*cpu_args, **cpu_kwargs)
+    except (IndexError, RuntimeError) as error:
+        if op.overloadpacket in _ASSERT_ON_DEVICE and re.search("ind.*out of", str(error)):
+            raise SystemError(f"{op} would end all work on the GPU with a device-side assert") from error
+        raise
 
     def wrap(values):
         if not op._schema.is_mutable or id(values) not in originals:
             return _placed(values, device) if device.type == KIND else values
         tensor = originals[id(values)][0]
-        if tensor is not values and not values.is_set_to(_values(tensor)):  # resized, or given other strides
+        is_dense_twin = tensor is not values and values.layout == torch.strided
+        if is_dense_twin and not values.is_set_to(_values(tensor)):  # resized, or given other strides
             with no_dispatch():
                 tensor.data = _placed(values, tensor.place)
         return tensor
@@ -142,8 +160,8 @@ def plug_in():
         manual_seed_all=lambda seed: None,
     )
     _setup_privateuseone_for_python_backend(KIND, module)
-    _library.impl("empty.memory_format", _allocating(torch.empty), "PrivateUse1")
-    _library.impl("empty_strided", _allocating(torch.empty_strided), "PrivateUse1")
+    for name in "empty.memory_format", "empty_strided", "tril_indices", "triu_indices":
+        _library.impl(name, _allocating(getattr(torch, name.partition(".")[0])), "PrivateUse1")
     # Off the CPU, torch's recurrent layers call fused cells that the CPU lacks.
     _library.impl("_thnn_fused_lstm_cell", _lstm_cell, "AutogradPrivateUse1")
     _library.impl("_thnn_fused_gru_cell", _gru_cell, "AutogradPrivateUse1")

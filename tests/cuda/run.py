@@ -48,7 +48,8 @@ def _name(file):
 
 
 def tests(device):
-    own = sorted(str(path.relative_to(ROOT)) for path in (ROOT / "tests/cuda").glob("test_*.py"))
+    own = [f"tests/cuda/{path.name}" for path in sorted((ROOT / "tests/cuda").glob("test_*.py"))]
+    own.remove("tests/cuda/test_pretend.py")
     return [Step(_name(file), _pytest(device, "unshrunk", file)) for file in own] + [
         Step(_name(file), _pytest(device, "unshrunk", "-m", "kernel", file)) for file in KERNEL_FILES
     ]
@@ -97,7 +98,9 @@ def summary(outcomes):
     lines = []
     for name, verdict, seconds, log in outcomes:
         counts = re.findall(r"^(\d+ (?:passed|failed|skipped|error).*) in |^=+ (.* SUMMARY: .*)", log, re.M)
-        lines.append(f"{verdict:10}{seconds:4.0f} s  {name:26}{'; '.join(map(''.join, counts))[:110]}".rstrip())
+        lines.append(
+            f"{verdict:10}{seconds:4.0f} s  {name:26}{'; '.join(map(''.join, counts))[:110]}".rstrip()
+        )
         if verdict != "ok":
             failures = re.findall(r"^(?:FAILED|ERROR) .*", log, re.M) or log.splitlines()[-5:]
             lines.append("\n".join(f"    {line[:200]}" for line in failures)[:room])

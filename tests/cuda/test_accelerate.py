@@ -79,7 +79,9 @@ def test_a_checkpoint_draws_the_same_wherever_the_switch_stands(reentrant, forwa
     small, large = (torch.ones(size, device="cuda", requires_grad=True) for size in (1000, 2**24))
     with mxops.accelerate(cuda=forward):
         results = checkpoint(lambda x: F.dropout(x) * x, small, use_reentrant=reentrant)
-        both = checkpoint(lambda *xs: tuple(F.dropout(x) * x for x in xs), small, large, use_reentrant=reentrant)
+        both = checkpoint(
+            lambda *xs: tuple(F.dropout(x) * x for x in xs), small, large, use_reentrant=reentrant
+        )
     with mxops.accelerate(cuda=backward):
         (results.sum() + both[0].sum() + both[1].sum()).backward()
     assert_identical((small.grad, large.grad), (2 * (results + both[0]).detach(), 2 * both[1].detach()))

@@ -56,7 +56,9 @@ def train(device, kind, code):
         model = sharded(network(device), mesh=init_device_mesh(device.type, (2,)))
     else:
         model = DistributedDataParallel(network(device), bucket_cap_mb=0.2)
-    scaler = torch.amp.GradScaler(device.type, enabled=kind == "scaled", growth_interval=4, init_scale=2.0**20)
+    scaler = torch.amp.GradScaler(
+        device.type, enabled=kind == "scaled", growth_interval=4, init_scale=2.0**20
+    )
     state, optimizer = compress(model, **code), torch.optim.Adam(model.parameters(), 1e-3)
     torch.manual_seed(dist.get_rank())
     losses = []

@@ -39,7 +39,9 @@ def beside_the_cpu(name, contexts, compression):
     return bool(np.any(want))
 
 
-@pytest.mark.parametrize("name,compression", [("local", None), ("device", None), ("device", TWO_BIT), ("nccl", None)])
+@pytest.mark.parametrize(
+    "name,compression", [("local", None), ("device", None), ("device", TWO_BIT), ("nccl", None)]
+)
 def test_one_process(gpu, name, compression):
     if gpu.type == "cpu" or (name == "nccl" and gpu.type != "cuda"):
         pytest.skip("needs a GPU")

@@ -219,7 +219,10 @@ class ColorNormalizeAug(Augmenter):
         )
 
     def __call__(self, src: NDArray) -> NDArray:
-        mean, std = (part.as_in_context(src.context) if isinstance(part, NDArray) else part for part in (self.mean, self.std))
+        mean, std = (
+            part.as_in_context(src.context) if isinstance(part, NDArray) else part
+            for part in (self.mean, self.std)
+        )
         return _pixels.color_normalize(src, mean, std)
 
 

@@ -176,6 +176,8 @@ def random_rotate(
     """`imrotate`, by an angle for each image from numpy's generator."""
     low, high = angle_limits
     angles = (
-        np.random.uniform(low, high) if src.ndim == 3 else nd.array(np.random.uniform(low, high, len(src)), src.context)
+        np.random.uniform(low, high)
+        if src.ndim == 3
+        else nd.array(np.random.uniform(low, high, len(src)), src.context)
     )
     return imrotate(src, angles, zoom_in, zoom_out)

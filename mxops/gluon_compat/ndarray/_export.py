@@ -43,8 +43,8 @@ class Export(Expression):
 
     def wait_to_read(self) -> None:
         """Only a GPU has anything to wait for."""
-        if self._ctx.device_type == "gpu":
-            torch.cuda.synchronize(self._ctx._device)
+        if (device := self._ctx._device).type == "cuda":
+            torch.cuda.synchronize(device)
 
     def to_dlpack_for_read(self) -> Any:
         """A DLPack capsule on this array's memory."""

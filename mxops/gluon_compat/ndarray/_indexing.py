@@ -90,7 +90,7 @@ def select(tensor: Tensor, key: Any) -> Selection:
     if type(key) is slice and key == ALL:
         return Selection((...,), [], ())
     items = [_item(item, device) for item in key] if isinstance(key, tuple) else [_item(key, device)]
-    gathers = Tensor in map(type, items)
+    gathers = any(isinstance(item, Tensor) for item in items)
     basic: list[Any] = []
     gather: list[Any] = []  # also counts the axes of the view
     backwards, axis = [], 0

@@ -20,10 +20,7 @@ from mxops.gluon_compat.operators._table import Attributes, Operator
 def _product(parts: Parts, width: int, dense: Tensor, transpose: bool = False) -> Tensor:
     """A csr matrix, or its transpose, times a matrix or a vector."""
     data, indices, indptr = parts
-    if data.is_cpu:
-        return mxops.csr_dot(indptr, indices, data, width, dense, transpose)
-    matrix = torch.sparse_csr_tensor(indptr, indices, data, (len(indptr) - 1, width), check_invariants=False)
-    return (matrix.t() if transpose else matrix) @ dense
+    return mxops.csr_dot(indptr, indices, data, width, dense, transpose)
 
 
 def _narrowed(matrix: Any) -> tuple[Parts, Tensor]:
