@@ -164,9 +164,7 @@ def main() -> None:
     times = partial(microseconds_per_call, device=device, around_ours=nullcontext)
     block = torch.randn(nbytes // 4, device=device)
     bandwidth = 2 * block.nbytes / times({"copy": block.clone}, 0.2)["copy"]
-    print(
-        f"A copy moves {bandwidth / 1e3:.0f} GB/s. Microseconds here, in torch, the ratio, share of that speed."
-    )
+    print(f"A copy moves {bandwidth / 1e3:.0f} GB/s. Columns: our us, torch's, the ratio, share of that.")
 
     for name in options.families or FAMILIES:
         rows, ratios, shares = FAMILIES[name](nbytes), [], []
@@ -179,10 +177,9 @@ def main() -> None:
             ratios.append(theirs / ours)
             shares.append(row.least_bytes / ours / bandwidth)
             print(f"  {row.label:44}{ours:8.1f}{theirs:9.1f}{ratios[-1]:7.2f}x{shares[-1]:5.0%}", flush=True)
-        print(
-            f"{name}: {min(ratios):.2f}x to {max(ratios):.2f}x, mean {statistics.geometric_mean(ratios):.2f}x; "
-            f"{min(shares):.0%} to {max(shares):.0%} of a copy, median {statistics.median(shares):.0%}"
-        )
+        mean, median = statistics.geometric_mean(ratios), statistics.median(shares)
+        print(f"{name}: {min(ratios):.2f}x to {max(ratios):.2f}x torch, mean {mean:.2f}x;", end=" ")
+        print(f"{min(shares):.0%} to {max(shares):.0%} of a copy, median {median:.0%}")
 
 
 if __name__ == "__main__":

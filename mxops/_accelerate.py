@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 import torch
 
-from mxops._info import cuda_kernels, has_cuda_kernels
-from mxops._loader import native
+from mxops._loader import cuda_kernels, has_cuda_kernels, native
 from mxops._memory import default_cap
 
 _Names = str | Iterable[str]

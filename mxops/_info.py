@@ -8,8 +8,7 @@ from pathlib import Path
 import torch
 
 import mxops
-from mxops import _build
-from mxops._loader import native
+from mxops._loader import cuda_kernels, native
 
 
 def _processor() -> str:
@@ -19,19 +18,6 @@ def _processor() -> str:
         lines = []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return next(names, platform.machine())
-
-
-def _build_facts() -> dict[str, str]:
-    return _build.read_key(Path(str(native.__file__))) or {}
-
-
-def has_cuda_kernels() -> bool:
-    return _build_facts().get("MXOPS_CUDA") != "0"
-
-
-def cuda_kernels() -> str:
-    summary = _build_facts().get("CUDA kernels", "unknown, because the binary is gone")
-    return summary if has_cuda_kernels() else f"{summary}. CUDA tensors run as torch operators"
 
 
 def describe() -> dict[str, str]:

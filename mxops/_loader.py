@@ -73,3 +73,16 @@ def _load() -> ModuleType:
 
 
 native = _load()
+
+
+def _build_facts() -> dict[str, str]:
+    return _build.read_key(Path(str(native.__file__))) or {}
+
+
+def has_cuda_kernels() -> bool:
+    return _build_facts().get("MXOPS_CUDA") != "0"
+
+
+def cuda_kernels() -> str:
+    summary = _build_facts().get("CUDA kernels", "unknown, because the binary is gone")
+    return summary if has_cuda_kernels() else f"{summary}. CUDA tensors run as torch operators"

@@ -26,6 +26,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="for tests/cuda, and the tests marked `kernel`: cuda, cpu or pretend")
+    parser.addoption("--share", default="0/1", metavar="I/N", help="run every Nth test, from number I on")
 
 
 def pytest_generate_tests(metafunc):
@@ -34,7 +35,9 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("isa", isas, indirect=True)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
+    first, step = map(int, config.getoption("share").split("/"))
+    items[:] = items[first::step]
     # It builds for minutes, so it starts first while the other process does the rest.
     items.sort(key=lambda item: item.path.name != "test_install.py")
 

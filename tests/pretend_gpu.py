@@ -23,7 +23,8 @@ def _operators(names):
 _CROSS_DEVICES = _operators("copy_ _foreach_copy_")
 _TAKE_CPU_INDICES = _operators("index index_put index_put_ _index_put_impl_")
 _ASSERT_ON_DEVICE = _TAKE_CPU_INDICES | _operators(
-    "index_select index_add index_add_ index_copy_ gather scatter scatter_ scatter_add scatter_add_ embedding take"
+    "index_select index_add index_add_ index_copy_ gather scatter scatter_ scatter_add scatter_add_ "
+    "embedding take"
 )
 _FLOATS_ONLY = _operators(
     "mm addmm bmm baddbmm mv addmv dot convolution avg_pool2d avg_pool3d max_pool2d_with_indices "

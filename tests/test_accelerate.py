@@ -55,6 +55,23 @@ def test_importing_changes_nothing_and_undoing_restores_the_dispatcher():
     assert output_of(run_python(code)).strip() == "exits while on"
 
 
+@pytest.mark.parametrize("cuda", [True, False, None])
+def test_the_choice_for_gpus_leaves_the_cpu_as_it_is(cuda):
+    with mxops.accelerate(cuda=cuda):
+        assert is_on()
+
+
+def test_cuda_true_needs_the_kernels_only_where_there_is_a_gpu(monkeypatch):
+    with pytest.raises(TypeError, match="cuda to be True, False or None, got 'cuda:0'"):
+        mxops.accelerate(cuda="cuda:0")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    facts = {"MXOPS_CUDA": "0", "CUDA kernels": "not built, because no nvcc was found"}
+    monkeypatch.setattr(mxops._loader, "_build_facts", lambda: facts)
+    with pytest.raises(RuntimeError, match="needs the CUDA kernels.*no nvcc"):
+        mxops.accelerate(cuda=True)
+    assert not is_on()
+
+
 def test_switches_and_blocks_nest():
     mxops.accelerate()
     with mxops.accelerate(False):

@@ -13,52 +13,73 @@ constexpr const char* kName = "broadcast backward";
 struct Sharing {
   int sharers;
   bool adjacent;
-  int64_t chunks, length;
+  unsigned chunks;
+  int64_t length;
 };
 
-// Writes `out` as (chunks, results).
-template <class T>
+using Offsets = Indexer<uint64_t>;
+
+// Writes `out` as (chunks, results). The indexers count packs of N along the innermost axis.
+template <class T, int N>
 __global__ void __launch_bounds__(kThreads)
     sum_chunks(const T* grad, const T* factor, Acc<T>* out, Sharing sharing,
-               const __grid_constant__ Indexer<1> results, const __grid_constant__ Indexer<1> terms) {
+               const __grid_constant__ Offsets results, const __grid_constant__ Offsets terms) {
   using A = Acc<T>;
-  __shared__ A partial[kThreads];
+  __shared__ A partial[kThreads * N];
   const int across = kThreads / sharing.sharers;
   const int sharer = sharing.adjacent ? threadIdx.x % sharing.sharers : threadIdx.x / across;
   const int64_t chunk = blockIdx.x % sharing.chunks;
-  const int64_t result = blockIdx.x / sharing.chunks * across +
+  const int64_t result = int64_t(blockIdx.x / sharing.chunks) * across +
                          (sharing.adjacent ? threadIdx.x / sharing.sharers : threadIdx.x % across);
   const bool exists = result < results.numel;
-  const int64_t base = exists ? results(result).of[0] : 0, stop = (chunk + 1) * sharing.length;
+  const int64_t base = exists ? results(result) : 0, stop = (chunk + 1) * sharing.length;
   const int64_t end = !exists ? 0 : stop < terms.numel ? stop : terms.numel;
 
-  constexpr int kInFlight = 4;
-  A sum = 0;
+  constexpr int kInFlight = N == 1 ? 8 : 4;
+  A sums[N] = {};
   for (int64_t first = chunk * sharing.length + sharer; first < end; first += kInFlight * sharing.sharers) {
-    A parts[kInFlight] = {};
+    Pack<T, N> grads[kInFlight] = {}, factors[kInFlight] = {};
     MXOPS_UNROLL
-    for (int i = 0; i < kInFlight; ++i) {
-      const int64_t term = first + i * sharing.sharers;
+    for (int t = 0; t < kInFlight; ++t) {
+      const int64_t term = first + t * sharing.sharers;
       if (term >= end) continue;
-      const int64_t at = base + terms(term).of[0];
-      parts[i] = factor ? widen(grad[at]) * widen(factor[at]) : widen(grad[at]);
+      const int64_t at = (base + terms(term)) * N;
+      grads[t] = load<N>(grad, at);
+      if (factor) factors[t] = load<N>(factor, at);
     }
-    sum += (parts[0] + parts[1]) + (parts[2] + parts[3]);
+    MXOPS_UNROLL
+    for (int i = 0; i < N; ++i) {
+      A part = 0;
+      MXOPS_UNROLL
+      for (int t = 0; t < kInFlight; ++t) part += widen(grads[t][i]) * (factor ? widen(factors[t][i]) : 1);
+      sums[i] += part;
+    }
   }
-  sum = sharing.adjacent ? fold_in_group(sum, Plus{}, sharing.sharers, partial)
-                         : fold_down_columns(sum, Plus{}, across, partial);
-  if (exists && sharer == 0) out[chunk * results.numel + result] = sum;
+  if (sharing.adjacent) {
+    MXOPS_UNROLL
+    for (int i = 1; i < N; ++i) sums[0] += sums[i];
+    const A sum = fold_in_group(sums[0], Plus{}, sharing.sharers, partial);
+    if (exists && sharer == 0) out[chunk * results.numel + result] = sum;
+    return;
+  }
+  fold_down_columns(sums, Plus{}, across, partial);
+  if (exists && sharer == 0)
+    store<N>(out, (chunk * results.numel + result) * N, {0, N}, [&](int i) { return sums[i]; });
 }
 
 template <class T>
 void sum_axes(Stream& stream, const Layout<1>& layout, const T* grad, const T* factor, Acc<T>* out) {
+  const int pack = layout.size[0] % kPack<T> ? 1 : kPack<T>;
   Layout<1> results, terms;  // each gives offsets in the gradient
   int64_t stride = 1;
-  for (int axis = 0; axis < layout.rank; stride *= layout.size[axis++])
-    (layout.stride[axis][0] ? results : terms).add_outer_axis(layout.size[axis], {stride});
+  for (int axis = 0; axis < layout.rank; ++axis) {
+    const int64_t size = layout.size[axis] / (axis ? 1 : pack);
+    (layout.stride[axis][0] ? results : terms).add_outer_axis(size, {stride});
+    stride *= size;
+  }
 
   const bool adjacent = layout.stride[0][0] == 0;
-  const int most = adjacent ? kThreads : kThreads / power_of_two_for(layout.size[0], kWarp);
+  const int most = adjacent ? kThreads : kThreads / power_of_two_for(layout.size[0] / pack, kWarp);
   int sharers = power_of_two_for(ceil_div(terms.numel, adjacent ? 4 : 16), most);
   if (adjacent && sharers < kThreads) sharers = std::min(sharers, kWarp);
   const int64_t blocks = ceil_div(results.numel, kThreads / sharers);
@@ -66,12 +87,14 @@ void sum_axes(Stream& stream, const Layout<1>& layout, const T* grad, const T* f
       std::max(parts_to_fill(kName, blocks, terms.numel, 16 * sharers), ceil_div(terms.numel, 256 * sharers));
   const int64_t length = ceil_div(terms.numel, parts), chunks = ceil_div(terms.numel, length);
 
-  Acc<T>* sums = chunks == 1 ? out : stream.scratch<Acc<T>>(chunks * results.numel);
-  launch(kName, stream, {blocks * chunks}, sum_chunks<T>, grad, factor, sums,
-         Sharing{sharers, adjacent, chunks, length}, Indexer<1>(results), Indexer<1>(terms));
+  const int64_t count = results.numel * (adjacent ? 1 : pack);
+  Acc<T>* sums = chunks == 1 ? out : stream.scratch<Acc<T>>(chunks * count);
+  launch(kName, stream, {blocks * chunks}, pack == 1 ? sum_chunks<T, 1> : sum_chunks<T, kPack<T>>, grad,
+         factor, sums, Sharing{sharers, adjacent, unsigned(chunks), length}, Offsets(results),
+         Offsets(terms));
   if (chunks == 1) return;
   Layout<1> stacked;
-  stacked.add_outer_axis(results.numel, {1});
+  stacked.add_outer_axis(count, {1});
   stacked.add_outer_axis(chunks, {0});
   sum_axes<Acc<T>>(stream, stacked, sums, nullptr, out);
 }

@@ -28,32 +28,35 @@ struct Scaling {
   int64_t numel;
   Acc<T> factor;
 
-  MXOPS_DEVICE Pack<T> read(int64_t at) const { return load<kPack<T>>(x, at, {0, numel - at}); }
+  MXOPS_DEVICE Pack<T> read(int64_t at, Extent extent) const { return load<kPack<T>>(x, at, extent); }
 
   // The only place where the factor meets data. Bit i of `kept` is for element `at + i`.
-  MXOPS_DEVICE void write(int64_t at, Pack<T> pack, uint32_t kept) const {
-    store<kPack<T>>(y, at, {0, numel - at},
-                    [&](int i) { return widen(pack.values[i]) * (kept >> i & 1 ? factor : 0); });
+  MXOPS_DEVICE void write(int64_t at, Extent extent, Pack<T> pack, uint32_t kept) const {
+    store<kPack<T>>(y, at, extent, [&](int i) { return widen(pack[i]) * (kept >> i & 1 ? factor : 0); });
   }
 };
 
 // Each lane draws one word of the mask, and the warp shares them, so that the mask never reaches memory.
 template <class T>
 __global__ void __launch_bounds__(kThreads) drop_in_order(Scaling<T> scaling, RandomStream random) {
-  constexpr int kSteps = kWordBits / kPack<T>, kInFlight = 4;
+  constexpr int N = kPack<T>, kSteps = kWordBits / N, kInFlight = 4, kStride = kWarp * N;
   const int lane = threadIdx.x % kWarp;
-  const int64_t first = (thread_number() - lane) * kWordBits;
-  if (first >= scaling.numel) return;
-  const auto place = [&](int step) { return (step * kWarp + lane) * kPack<T>; };
-  const uint32_t word = random.word(thread_number());
+  const int64_t warp_first = (thread_number() - lane) * kWordBits, first = warp_first + lane * N;
+  if (warp_first >= scaling.numel) return;
+  const Extent extent = Extent::first(scaling.numel - first);
+  uint32_t word;
+  MXOPS_UNROLL
   for (int step = 0; step < kSteps; step += kInFlight) {
     Pack<T> packs[kInFlight];
     MXOPS_UNROLL
-    for (int s = 0; s < kInFlight; ++s) packs[s] = scaling.read(first + place(step + s));
+    for (int s = 0; s < kInFlight; ++s)
+      packs[s] = scaling.read(first + (step + s) * kStride, extent.after((step + s) * kStride));
+    if (step == 0) word = random.word(thread_number());  // while the loads are under way
     MXOPS_UNROLL
     for (int s = 0; s < kInFlight; ++s) {
-      const int i = place(step + s);
-      scaling.write(first + i, packs[s], __shfl_sync(kAllLanes, word, i / kWordBits) >> i % kWordBits);
+      const unsigned ahead = (step + s) * kStride, i = ahead + lane * N;
+      scaling.write(first + ahead, extent.after(ahead), packs[s],
+                    __shfl_sync(kAllLanes, word, i / kWordBits) >> i % kWordBits);
     }
   }
 }
@@ -63,20 +66,24 @@ __global__ void draw_mask(RandomStream random, uint32_t* mask, int64_t words) {
 }
 
 // For a mask that is shared along axes, or numbered in another order than memory.
-template <class T>
-__global__ void drop_by_mask(Scaling<T> scaling, const uint32_t* mask,
-                             const __grid_constant__ Indexer<1> positions) {
-  const int64_t at = thread_number() * kPack<T>;
+template <class T, class Index>
+__global__ void __launch_bounds__(kThreads)
+    drop_by_mask(Scaling<T> scaling, const uint32_t* mask, const __grid_constant__ Indexer<Index> position) {
+  constexpr int N = kPack<T>;
+  const int64_t at = thread_number() * N;
   if (at >= scaling.numel) return;
-  const Pack<T> pack = scaling.read(at);
-  const int64_t first = positions(at).of[0];
+  const Extent extent = Extent::first(scaling.numel - at);
+  const Pack<T> pack = scaling.read(at, extent);
+  const auto keeps = [&](Index bit) { return mask[bit / kWordBits] >> bit % kWordBits & 1; };
   uint32_t kept = 0;
-  for (int i = 0; i < kPack<T> && at + i < scaling.numel; ++i) {
-    const uint64_t bit =
-        positions.packs_stay_in_rows(kPack<T>) ? first + i * positions.step(0) : positions(at + i).of[0];
-    kept |= (mask[bit / kWordBits] >> bit % kWordBits & 1) << i;
+  if (extent.holds_all(N) && position.stay_in_row(at, N)) {
+    const Index first = position(at);
+    MXOPS_UNROLL
+    for (int i = 0; i < N; ++i) kept |= keeps(first + i * position.step()) << i;
+  } else {
+    for (int i = 0; i < N && i < extent.end; ++i) kept |= keeps(position(at + i)) << i;
   }
-  scaling.write(at, pack, kept);
+  scaling.write(at, extent, pack, kept);
 }
 
 }  // namespace
@@ -92,8 +99,11 @@ void run(Stream& stream, const Dropout& args) {
       return launch(kName, stream, thread_for_each(words), drop_in_order<T>, scaling, random);
     uint32_t* mask = stream.scratch<uint32_t>(words);
     launch(kName, stream, thread_for_each(words), draw_mask, random, mask, words);
-    launch(kName, stream, thread_for_each(ceil_div(numel, kPack<T>)), drop_by_mask<T>, scaling, mask,
-           Indexer<1>(args.mask));
+    const auto start = [&]<class Index>(Index) {
+      launch(kName, stream, thread_for_each(ceil_div(numel, kPack<T>)), drop_by_mask<T, Index>, scaling, mask,
+             Indexer<Index>(args.mask));
+    };
+    visit_index(start, args.mask);
   });
 }
 

@@ -99,7 +99,7 @@ MXOPS_DEVICE auto sum_over_block(const LaneValues& x, F term) {
 
 // The bits of the largest size, where NaN is larger than inf.
 MXOPS_DEVICE uint32_t largest_bits(const LaneValues& x) {
-  const auto larger = [](uint32_t a, uint32_t b) { return a > b ? a : b; };
+  const Larger larger;
   uint32_t largest = 0;
   MXOPS_UNROLL
   for (const float value : x) largest = larger(largest, bit_cast<uint32_t>(value) & ~core::kNegativeBit);

@@ -6,19 +6,33 @@
 namespace mxops::cuda {
 namespace {
 
+constexpr int kInFlight = 2;
+
 template <class T>
-__global__ void exponentials(const T* x, T* y, int64_t numel) {
-  const int64_t at = thread_number() * kPack<T>;
-  const Extent extent{0, numel - at};
-  const auto pack = load<kPack<T>>(x, at, extent);
-  store<kPack<T>>(y, at, extent, [&](int i) { return core::exp<OneLane<Acc<T>>>(widen(pack.values[i])); });
+__global__ void __launch_bounds__(kThreads) exponentials(const T* x, T* y, int64_t numel) {
+  constexpr int N = kPack<T>;
+  const int64_t first = place_of<N>(0, kInFlight);
+  const Extent extent = Extent::first(numel - first);
+  Pack<T> packs[kInFlight];
+  MXOPS_UNROLL
+  for (int turn = 0; turn < kInFlight; ++turn)
+    packs[turn] = load<N>(x + first, turn * kThreads * N, extent.after(turn * kThreads * N));
+  MXOPS_UNROLL
+  for (int turn = 0; turn < kInFlight; ++turn) {
+    store<N>(y + first, turn * kThreads * N, extent.after(turn * kThreads * N), [&](int i) {
+      if constexpr (sizeof(T) == 2)
+        return __expf(widen(packs[turn][i]));
+      else
+        return core::exp<OneLane<T>>(packs[turn][i]);
+    });
+  }
 }
 
 }  // namespace
 
 void run(Stream& stream, const Exp& args) {
   visit_float(args.dtype, [&]<class T>(T) {
-    launch("fast_exp", stream, thread_for_each(ceil_div(args.numel, kPack<T>)), exponentials<T>,
+    launch("fast_exp", stream, thread_for_each(ceil_div(args.numel, kInFlight * kPack<T>)), exponentials<T>,
            static_cast<const T*>(args.x), static_cast<T*>(args.y), args.numel);
   });
 }

@@ -1,6 +1,7 @@
 // One thread's value, in the form that the maths in core/ asks for.
 #pragma once
 
+#include "core/exp.h"
 #include "cuda/launch.cuh"
 
 namespace mxops::cuda {
@@ -27,5 +28,14 @@ struct OneLane {
   static MXOPS_INLINE S mulhi(S a, S b) { return uint64_t(a) * b >> 32; }
   static MXOPS_INLINE bool any(S v) { return v != 0; }
 };
+
+// For a result of type T. The hardware's exponential is exact enough only for the half types.
+template <class T>
+MXOPS_DEVICE Acc<T> exp_nonpositive(Acc<T> x) {
+  if constexpr (sizeof(T) == 2)
+    return __expf(x);
+  else
+    return core::exp_nonpositive<OneLane<T>>(x);
+}
 
 }  // namespace mxops::cuda

@@ -4,6 +4,7 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <cmath>
 #include <stdexcept>
 #include <string>
 
@@ -11,6 +12,11 @@
 #include "cuda/stream.h"
 
 #define MXOPS_DEVICE __device__ __forceinline__
+#ifdef __CUDA_ARCH__
+#define MXOPS_KEEP_LOOP _Pragma("unroll 1")
+#else
+#define MXOPS_KEEP_LOOP
+#endif
 
 namespace mxops::cuda {
 
@@ -28,6 +34,8 @@ inline void check(cudaError_t status, const char* op) {
 struct Grid {
   int64_t blocks;
   int threads = kThreads;
+  int shared_bytes = 0;  // for `dynamic_shared`
+  int cluster = 1;
 };
 
 inline Grid thread_for_each(int64_t items) { return {ceil_div(items, kThreads)}; }
@@ -42,6 +50,12 @@ void launch(const char* op, Stream& stream, Grid grid, void (*kernel)(Parameters
   config.blockDim.x = grid.threads;
   config.gridDim.y = config.gridDim.z = config.blockDim.y = config.blockDim.z = 1;
   config.stream = stream.handle;
+  config.dynamicSmemBytes = grid.shared_bytes;
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {unsigned(grid.cluster), 1, 1};
+  config.attrs = &cluster;
+  config.numAttrs = grid.cluster > 1;
   check(cudaLaunchKernelEx(&config, kernel, arguments...), op);
 }
 
@@ -51,11 +65,16 @@ T* zero(const char* op, Stream& stream, T* data, int64_t count) {
   return data;
 }
 
+inline int device_attribute(const char* op, cudaDeviceAttr attribute) {
+  int device, value;
+  check(cudaGetDevice(&device), op);
+  check(cudaDeviceGetAttribute(&value, attribute, device), op);
+  return value;
+}
+
 // Into how many parts to cut each of `blocks` so that they fill the device. None is shorter than `least`.
 inline int64_t parts_to_fill(const char* op, int64_t blocks, int64_t length, int64_t least) {
-  int device, processors;
-  check(cudaGetDevice(&device), op);
-  check(cudaDeviceGetAttribute(&processors, cudaDevAttrMultiProcessorCount, device), op);
+  const int processors = device_attribute(op, cudaDevAttrMultiProcessorCount);
   return std::max<int64_t>(1, std::min(4 * processors / blocks, length / least));
 }
 
@@ -65,6 +84,13 @@ inline int power_of_two_for(int64_t n, int most) {
   while (power < n && power < most) power *= 2;
   return power;
 }
+
+#ifdef __CUDACC__
+MXOPS_DEVICE void* dynamic_shared() {
+  extern __shared__ uint4 room[];
+  return room;
+}
+#endif
 
 MXOPS_DEVICE int64_t thread_number() { return int64_t(blockIdx.x) * blockDim.x + threadIdx.x; }
 

@@ -14,6 +14,17 @@ struct Plus {
   }
 };
 
+// A NaN in first place is passed over.
+struct Larger {
+  template <class V>
+  MXOPS_DEVICE V operator()(V a, V b) const {
+    if constexpr (std::is_same_v<V, float>)
+      return fmaxf(a, b);
+    else
+      return a > b ? a : b;
+  }
+};
+
 // The value of the lane `distance` away. V is any whole number of words.
 template <class V>
 MXOPS_DEVICE V from_partner(V value, int distance) {
@@ -40,21 +51,31 @@ MXOPS_DEVICE V fold_in_group(V value, Op op, int lanes, V* shared) {
   value = fold_in_warp(value, op);
   if (threadIdx.x % kWarp == 0) shared[threadIdx.x / kWarp] = value;
   __syncthreads();
-  value = shared[threadIdx.x % (lanes / kWarp)];
+  value = shared[threadIdx.x & (lanes / kWarp - 1)];
   __syncthreads();
   return fold_in_warp(value, op, lanes / kWarp);
 }
 
-// Over the threads of a block that are a multiple of `across` apart. `shared` has a place for each thread.
-template <class V, class Op>
-MXOPS_DEVICE V fold_down_columns(V value, Op op, int across, V* shared) {
-  for (int distance = kThreads / 2; distance >= across; distance /= 2) {
-    shared[threadIdx.x] = value;
-    __syncthreads();
-    value = op(value, shared[threadIdx.x ^ distance]);
-    __syncthreads();
+// Of N values at once, over the threads of a block that are a multiple of `across` apart. `shared` has N
+// places for each thread.
+template <class V, int N, class Op>
+MXOPS_DEVICE void fold_down_columns(V (&values)[N], Op op, int across, V* shared) {
+  for (int distance = kWarp / 2; distance >= across; distance /= 2) {
+    MXOPS_UNROLL
+    for (V& value : values) value = op(value, from_partner(value, distance));
   }
-  return value;
+  if (across == kThreads) return;
+  MXOPS_UNROLL
+  for (int i = 0; i < N; ++i) shared[i * kThreads + threadIdx.x] = values[i];
+  __syncthreads();
+  const int apart = across < kWarp ? kWarp : across, first = threadIdx.x & (apart - 1);
+  MXOPS_UNROLL
+  for (int i = 0; i < N; ++i) values[i] = shared[i * kThreads + first];
+  for (int other = first + apart; other < kThreads; other += apart) {
+    MXOPS_UNROLL
+    for (int i = 0; i < N; ++i) values[i] = op(values[i], shared[i * kThreads + other]);
+  }
+  __syncthreads();
 }
 
 }  // namespace mxops::cuda

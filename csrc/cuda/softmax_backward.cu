@@ -1,5 +1,4 @@
 // grad_x = y (grad_y - sum(grad_y y)) / temperature, or (grad_y - exp(y) sum(grad_y)) / temperature.
-#include "core/exp.h"
 #include "cuda/lanes.cuh"
 #include "cuda/softmax_tiling.cuh"
 
@@ -10,7 +9,8 @@ template <class T>
 struct Backward {
   using A = Acc<T>;
   using Stat = A;
-  static constexpr int kWidth = kPack<T>;
+  static constexpr int kWidth = kPack<T>, kInFlight = 2;
+  static constexpr A kNoTerm = 0;
 
   template <int N>
   struct Values {
@@ -32,28 +32,38 @@ struct Backward {
   MXOPS_DEVICE A finished(A sum) const { return sum; }
 
   template <int N>
-  MXOPS_DEVICE A measure_one(const Values<N>& values, int i) const {
-    const A g = widen(values.grad_y.values[i]);
-    return log ? g : g * widen(values.y.values[i]);
+  MXOPS_DEVICE A term(const Values<N>& values, int i) const {
+    return widen(values.grad_y[i]) * (log ? 1 : widen(values.y[i]));
   }
 
-  // What lies outside the extent was read as 0.
-  MXOPS_DEVICE A measure(const Values<kWidth>& values, Extent) const {
+  template <int Count>
+  MXOPS_DEVICE A add(A before, const A (&terms)[Count]) const {
     A sum = 0;
     MXOPS_UNROLL
-    for (int i = 0; i < kWidth; ++i) sum += measure_one(values, i);
-    return sum;
+    for (const A value : terms) sum += value;
+    return before + sum;
+  }
+
+  template <int N, class Fold>
+  MXOPS_DEVICE void fold(A (&sums)[N], Fold over_threads) const {
+    over_threads(sums, Plus{});
   }
 
   template <int N, class SumOf>
   MXOPS_DEVICE void write(int64_t at, Extent extent, const Values<N>& values, Extent live,
                           SumOf sum_of) const {
-    const bool whole = live.holds_all(N);
-    store<N>(grad_x, at, extent, [&](int i) {
-      const A g = widen(values.grad_y.values[i]), out = widen(values.y.values[i]), sum = sum_of(i);
-      const A grad = log ? g - core::exp_nonpositive<OneLane<A>>(out) * sum : out * (g - sum);
-      return whole || live.holds(i) ? grad * scale : 0;
-    });
+    A results[N];
+    if (log) {
+      MXOPS_UNROLL
+      for (int i = 0; i < N; ++i)
+        results[i] = (widen(values.grad_y[i]) - exp_nonpositive<T>(widen(values.y[i])) * sum_of(i)) * scale;
+    } else {
+      MXOPS_UNROLL
+      for (int i = 0; i < N; ++i)
+        results[i] = widen(values.y[i]) * (widen(values.grad_y[i]) - sum_of(i)) * scale;
+    }
+    fill_outside<N>(live, results, A{0});
+    store<N>(grad_x, at, extent, [&](int i) { return results[i]; });
   }
 
   template <class PackOf, class Fold>
@@ -63,7 +73,12 @@ struct Backward {
     for (int h = 0; h < kHeldPacks; ++h) values[h] = read<kWidth>(row.at(pack_of(h)), row.living(pack_of(h)));
     A sum = 0;
     MXOPS_UNROLL
-    for (int h = 0; h < kHeldPacks; ++h) sum += measure(values[h], {});
+    for (const auto& held : values) {  // what lies outside the extent was read as 0
+      A terms[kWidth];
+      MXOPS_UNROLL
+      for (int i = 0; i < kWidth; ++i) terms[i] = term(held, i);
+      sum = add(sum, terms);
+    }
     sum = fold(sum, Plus{});
     MXOPS_UNROLL
     for (int h = 0; h < kHeldPacks; ++h) {

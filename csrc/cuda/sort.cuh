@@ -14,7 +14,7 @@ struct Pairs {
   }
 };
 
-// A stable sort, by keys of at most `largest_key`, into scratch memory. It may overwrite its input.
+// A stable sort into scratch memory, by as many low bits as `largest_key` has. It may overwrite its input.
 Pairs sorted(const char* op, Stream& stream, Pairs pairs, int64_t count, uint64_t largest_key);
 
 }  // namespace mxops::cuda

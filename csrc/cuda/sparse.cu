@@ -1,49 +1,13 @@
-// Sparse products as sums of runs of entries. Every thread has the same number of entries, whatever the rows'
-// lengths, and there are no atomics, so results repeat.
-#include "cuda/lanes.cuh"
-#include "cuda/memory.cuh"
-#include "cuda/reduce.cuh"
+// Sparse products. A transposed one first sorts the entries by column.
 #include "cuda/sort.cuh"
-#include "kernel/sparse.h"
+#include "cuda/sparse_sums.cuh"
 
 namespace mxops::cuda {
 namespace {
 
-constexpr const char* kName = "sparse_dot";
-
-// Each entry's row and column. They are in range even if the pattern is malformed.
-struct Coordinates {
-  int64_t *row, *column;
-  int* malformed;
-};
-
-template <class Index>
-__global__ void expand(CsrPattern pattern, Coordinates out) {
-  const Index *crow = static_cast<const Index*>(pattern.crow), *col = static_cast<const Index*>(pattern.col);
-  const int64_t i = thread_number();
-  bool bad = i == 0 && (crow[0] != 0 || crow[pattern.rows] != pattern.entries);
-  bad |= i < pattern.rows && crow[i] > crow[i + 1];
-  if (i < pattern.entries) {
-    int64_t low = 0, high = pattern.rows - 1;
-    while (low < high) {
-      const int64_t middle = high - (high - low) / 2;
-      crow[middle] <= i ? low = middle : high = middle - 1;
-    }
-    const bool in_range = uint64_t(col[i]) < uint64_t(pattern.columns);
-    out.row[i] = low;
-    out.column[i] = in_range ? col[i] : 0;
-    bad |= !in_range;
-  }
-  if (bad) *out.malformed = 1;
-}
-
-Coordinates coordinates_of(Stream& stream, const CsrPattern& pattern) {
+CheckedPattern checked(Stream& stream, const CsrPattern& pattern) {
   if (pattern.entries && (!pattern.rows || !pattern.columns)) throw MalformedCsr{};
-  const Coordinates out{stream.scratch<int64_t>(pattern.entries), stream.scratch<int64_t>(pattern.entries),
-                        zero(kName, stream, stream.scratch<int>(1), 1)};
-  launch(kName, stream, thread_for_each(std::max(pattern.entries, pattern.rows + 1)),
-         pattern.index_type == DType::int32 ? expand<int32_t> : expand<int64_t>, pattern, out);
-  return out;
+  return {pattern, zero(kSparse, stream, stream.scratch<int>(1), 1)};
 }
 
 template <class A>
@@ -55,125 +19,97 @@ __global__ void spoil_if(const int* malformed, A* out, int64_t numel) {
 template <class A>
 void report(Stream& stream, const int* malformed, A* out, int64_t numel) {
   cudaStreamCaptureStatus capture;
-  check(cudaStreamIsCapturing(stream.handle, &capture), kName);
+  check(cudaStreamIsCapturing(stream.handle, &capture), kSparse);
   if (capture != cudaStreamCaptureStatusNone)
-    return launch(kName, stream, thread_for_each(numel), spoil_if<A>, malformed, out, numel);
+    return launch(kSparse, stream, thread_for_each(numel), spoil_if<A>, malformed, out, numel);
   int found = 0;
-  check(cudaMemcpyAsync(&found, malformed, sizeof(found), cudaMemcpyDeviceToHost, stream.handle), kName);
-  check(cudaStreamSynchronize(stream.handle), kName);
+  check(cudaMemcpyAsync(&found, malformed, sizeof(found), cudaMemcpyDeviceToHost, stream.handle), kSparse);
+  check(cudaStreamSynchronize(stream.handle), kSparse);
   if (found) throw MalformedCsr{};
 }
 
-constexpr int64_t kNoTarget = -1;
+int bits_for(int64_t count) { return 64 - __builtin_clzll(std::max<int64_t>(count - 1, 1)); }
 
-// Term i adds `values[e]` times row `source[e]` of `dense` to the result's row `target[i]`, where e is
-// `order[i]`. Equal targets are adjacent. An array that is null stands for ones, or for 0, 1, 2, ...
-template <class T>
-struct Terms {
-  int64_t count;
-  const int64_t *target, *order, *source;
-  const T *values, *dense;
-  int64_t pitch;
-};
+// Each entry's key is its row above its column. A sort of the low bits carries the row along.
+struct Coordinates {
+  uint64_t* keys;
+  int column_bits;
 
-// A run that goes on from the piece before is left here, as a term of the next launch.
-template <class A>
-struct Carries {
-  int64_t* target;
-  A* sums;
-};
-
-// A thread has N columns of one piece of `length` terms.
-template <class T, int N>
-__global__ void __launch_bounds__(kThreads)
-    add_runs(Terms<T> terms, int64_t length, int64_t width, Acc<T>* out, Carries<Acc<T>> carries) {
-  using A = Acc<T>;
-  const int64_t piece = thread_number() / (width / N), left = thread_number() % (width / N) * N;
-  const int64_t begin = piece * length, end = begin + length < terms.count ? begin + length : terms.count;
-  if (begin >= end) return;
-  int64_t target = terms.target[begin];
-  bool carried = begin > 0 && terms.target[begin - 1] == target;
-  if (left == 0 && carries.target) carries.target[piece] = carried ? target : kNoTarget;
-
-  A sums[N] = {};
-  for (int64_t i = begin; i < end; ++i) {
-    const int64_t next = i + 1 < end ? terms.target[i + 1] : kNoTarget;
-    if (target != kNoTarget) {
-      const int64_t e = terms.order ? terms.order[i] : i;
-      const A value = terms.values ? widen(terms.values[e]) : 1;
-      const auto row = load<N>(terms.dense, (terms.source ? terms.source[e] : e) * terms.pitch + left);
-      MXOPS_UNROLL
-      for (int j = 0; j < N; ++j) sums[j] = OneLane<A>::fma(value, widen(row.values[j]), sums[j]);
-      if (next != target) {
-        A* to = carried ? carries.sums + piece * width : out + target * width;
-        const auto before = carried ? Pack<A, N>{} : load<N>(to, left);
-        store<N>(to, left, {0, N}, [&](int j) { return before.values[j] + sums[j]; });
-        MXOPS_UNROLL
-        for (A& sum : sums) sum = 0;
-      }
-    }
-    carried &= next == target;
-    target = next;
+  MXOPS_DEVICE int64_t row(int64_t entry) const { return keys[entry] >> column_bits; }
+  MXOPS_DEVICE int64_t column(int64_t entry) const {
+    return keys[entry] & ((uint64_t{1} << column_bits) - 1);
   }
+};
+
+__global__ void expand(CheckedPattern pattern, Coordinates out) {
+  const int64_t i = thread_number();
+  if (i <= pattern.rows) pattern.check_offset(i);
+  if (i >= pattern.entries) return;
+  const int64_t column = pattern.below(pattern.columns, pattern.read(pattern.col, i));
+  out.keys[i] = uint64_t(pattern.row_of(i)) << out.column_bits | column;
+}
+
+Coordinates coordinates_of(Stream& stream, const CheckedPattern& pattern) {
+  if (bits_for(pattern.rows) + bits_for(pattern.columns) > 64)
+    throw std::runtime_error("mxops.sparse_dot: expected rows times columns to be below 2^63 on CUDA");
+  const Coordinates out{stream.scratch<uint64_t>(pattern.entries), bits_for(pattern.columns)};
+  launch(kSparse, stream, thread_for_each(std::max(pattern.entries, pattern.rows + 1)), expand, pattern, out);
+  return out;
 }
 
 template <class T>
-void add_terms(Stream& stream, const Terms<T>& terms, int64_t width, Acc<T>* out) {
-  using A = Acc<T>;
-  // Longer pieces for wider rows keep the carries about as large as the entries.
-  const int64_t length = std::clamp<int64_t>(width / 2, 16, 256), pieces = ceil_div(terms.count, length);
-  Carries<A> carries{};
-  if (pieces > 1) carries = {stream.scratch<int64_t>(pieces), stream.scratch<A>(pieces * width)};
-  const bool packed = width % kPack<T> == 0;
-  launch(kName, stream, thread_for_each(pieces * (packed ? width / kPack<T> : width)),
-         packed ? add_runs<T, kPack<T>> : add_runs<T, 1>, terms, length, width, out, carries);
-  if (pieces > 1)
-    add_terms(stream, Terms<A>{pieces, carries.target, nullptr, nullptr, nullptr, carries.sums, width}, width,
-              out);
+__global__ void widen_to_words(const T* values, int64_t* words, int64_t count) {
+  if (thread_number() < count)
+    words[thread_number()] = bit_cast<int64_t>(double(widen(values[thread_number()])));
 }
 
-__global__ void count_up(int64_t* numbers, int64_t count) {
-  if (thread_number() < count) numbers[thread_number()] = thread_number();
-}
-
-void product(Stream& stream, const CsrProduct& args, bool transposed) {
-  const int64_t entries = args.pattern.entries;
-  const int64_t numel = (transposed ? args.pattern.columns : args.pattern.rows) * args.width;
-  const Coordinates at = coordinates_of(stream, args.pattern);
-  const int64_t *target = at.row, *order = nullptr, *source = at.column;
-  if (transposed && entries) {
-    Pairs pairs{reinterpret_cast<uint64_t*>(at.column), stream.scratch<int64_t>(entries)};
-    launch(kName, stream, thread_for_each(entries), count_up, pairs.values, entries);
-    pairs = sorted(kName, stream, pairs, entries, args.pattern.columns - 1);
-    target = reinterpret_cast<const int64_t*>(pairs.keys);
-    order = pairs.values;
-    source = at.row;
+// The CSR form of the transpose, from entries in the order of their columns.
+template <class T>
+__global__ void compress(Coordinates at, const int64_t* words, CsrPattern shape, int64_t* crow, int64_t* col,
+                         T* values) {
+  const int64_t i = thread_number();
+  if (i < shape.entries) {
+    col[i] = at.row(i);
+    values[i] = narrow<T>(bit_cast<double>(words[i]));
   }
-  visit_float(args.dtype, [&]<class T>(T) {
-    Acc<T>* out = zero(kName, stream, static_cast<Acc<T>*>(args.out), numel);
-    const Terms<T> terms{entries,
-                         target,
-                         order,
-                         source,
-                         static_cast<const T*>(args.values),
-                         static_cast<const T*>(args.b.data),
-                         args.b.pitch};
-    if (numel) add_terms(stream, terms, args.width, out);
-    report(stream, at.malformed, out, numel);
-  });
+  if (i > shape.columns) return;
+  int64_t low = 0, high = shape.entries;
+  while (low < high) {
+    const int64_t middle = (low + high) / 2;
+    at.column(middle) < i ? low = middle + 1 : high = middle;
+  }
+  crow[i] = low;
+}
+
+template <class T>
+void multiply_transposed(Stream& stream, const CheckedPattern& pattern, const CsrProduct& args) {
+  const int64_t entries = pattern.entries;
+  Coordinates at = coordinates_of(stream, pattern);
+  Pairs pairs{at.keys, stream.scratch<int64_t>(entries)};
+  launch(kSparse, stream, thread_for_each(entries), widen_to_words<T>, static_cast<const T*>(args.values),
+         pairs.values, entries);
+  if (entries) pairs = sorted(kSparse, stream, pairs, entries, pattern.columns - 1);
+  at.keys = pairs.keys;
+  int64_t *crow = stream.scratch<int64_t>(pattern.columns + 1), *col = stream.scratch<int64_t>(entries);
+  T* values = stream.scratch<T>(entries);
+  launch(kSparse, stream, thread_for_each(std::max(entries, pattern.columns + 1)), compress<T>, at,
+         pairs.values, CsrPattern(pattern), crow, col, values);
+  multiply(stream, {{DType::int64, pattern.columns, pattern.rows, entries, crow, col}, pattern.malformed},
+           values, args);
 }
 
 // `lanes` adjacent lanes share an entry.
-template <class T>
+template <class T, int N>
 __global__ void sample_products(CsrSampledDot args, Coordinates at, int lanes) {
   const int64_t e = thread_number() >> (31 - __clz(lanes));
   const int lane = threadIdx.x & (lanes - 1);
   const bool exists = e < args.pattern.entries;
   Acc<T> sum = 0;
-  for (int64_t j = lane; exists && j < args.width; j += lanes) {
-    const T left = static_cast<const T*>(args.left.data)[at.row[e] * args.left.pitch + j];
-    const T right = static_cast<const T*>(args.right.data)[at.column[e] * args.right.pitch + j];
-    sum = OneLane<Acc<T>>::fma(widen(left), widen(right), sum);
+  for (int64_t j = lane * N; exists && j < args.width; j += lanes * N) {
+    const auto left = load<N>(static_cast<const T*>(args.left.data), at.row(e) * args.left.pitch + j);
+    const auto right = load<N>(static_cast<const T*>(args.right.data), at.column(e) * args.right.pitch + j);
+    MXOPS_UNROLL
+    for (int i = 0; i < N; ++i) sum = OneLane<Acc<T>>::fma(widen(left[i]), widen(right[i]), sum);
   }
   sum = fold_in_warp(sum, Plus{}, lanes);
   if (exists && lane == 0) static_cast<Acc<T>*>(args.out)[e] = sum;
@@ -181,15 +117,31 @@ __global__ void sample_products(CsrSampledDot args, Coordinates at, int lanes) {
 
 }  // namespace
 
-void run(Stream& stream, const CsrDot& args) { product(stream, args, false); }
-void run(Stream& stream, const CsrTransposedDot& args) { product(stream, args, true); }
+void run(Stream& stream, const CsrDot& args) {
+  const CheckedPattern pattern = checked(stream, args.pattern);
+  visit_float(args.dtype, [&]<class T>(T) {
+    multiply(stream, pattern, static_cast<const T*>(args.values), args);
+    report(stream, pattern.malformed, static_cast<Acc<T>*>(args.out), pattern.rows * args.width);
+  });
+}
+
+void run(Stream& stream, const CsrTransposedDot& args) {
+  const CheckedPattern pattern = checked(stream, args.pattern);
+  visit_float(args.dtype, [&]<class T>(T) {
+    multiply_transposed<T>(stream, pattern, args);
+    report(stream, pattern.malformed, static_cast<Acc<T>*>(args.out), pattern.columns * args.width);
+  });
+}
 
 void run(Stream& stream, const CsrSampledDot& args) {
-  const Coordinates at = coordinates_of(stream, args.pattern);
-  const int lanes = power_of_two_for(args.width, kWarp);
+  const CheckedPattern pattern = checked(stream, args.pattern);
+  const Coordinates at = coordinates_of(stream, pattern);
   visit_float(args.dtype, [&]<class T>(T) {
-    launch(kName, stream, thread_for_each(args.pattern.entries * lanes), sample_products<T>, args, at, lanes);
-    report(stream, at.malformed, static_cast<Acc<T>*>(args.out), args.pattern.entries);
+    const int pack = args.width % kPack<T> ? 1 : kPack<T>,
+              lanes = power_of_two_for(args.width / pack / 2, kWarp);
+    launch(kSparse, stream, thread_for_each(pattern.entries * lanes),
+           pack == 1 ? sample_products<T, 1> : sample_products<T, kPack<T>>, args, at, lanes);
+    report(stream, pattern.malformed, static_cast<Acc<T>*>(args.out), pattern.entries);
   });
 }
 

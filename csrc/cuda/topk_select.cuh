@@ -2,40 +2,16 @@
 #pragma once
 
 #include "cuda/reduce.cuh"
-#include "kernel/layout.h"
+#include "cuda/topk_rows.cuh"
 
 namespace mxops::cuda {
 namespace {
 
-constexpr const char* kTopK = "topk";
 constexpr int kDigitBits = 8, kDigits = 1 << kDigitBits, kWarps = kThreads / kWarp;
 static_assert(kDigits == kThreads);
 
-// A tensor's rows as unsigned keys, of which larger ones win. Both zeros share a key, and so do all NaNs.
 template <class Bits>
-struct Rows {
-  static constexpr int kPasses = 8 * sizeof(Bits) / kDigitBits;
-  static constexpr Bits kSign = Bits{1} << (8 * sizeof(Bits) - 1);
-
-  const Bits* x;
-  AxisSplit shape;
-  Bits infinity;  // 0 for integers
-  Bits flip;      // all ones to prefer small values
-
-  MXOPS_INLINE int64_t count() const { return shape.outer * shape.inner; }
-
-  // Where a row begins in a tensor that has `n` elements in each.
-  MXOPS_DEVICE int64_t start(int64_t row, int64_t n) const {
-    return shape.inner == 1 ? row * n : row / shape.inner * n * shape.inner + row % shape.inner;
-  }
-  MXOPS_DEVICE const Bits* of(int64_t row) const { return x + start(row, shape.n); }
-
-  MXOPS_DEVICE Bits key(const Bits* row, int64_t index) const {
-    const Bits bits = row[index * shape.inner], size = bits & Bits(~kSign);
-    if (!infinity) return bits ^ kSign ^ flip;
-    return Bits(size > infinity ? ~Bits{0} : bits & kSign ? kSign - size : kSign + size) ^ flip;
-  }
-};
+constexpr int kDigitsIn = 8 * sizeof(Bits) / kDigitBits;
 
 // The leading digits of the k-th best key, and how many keys that begin so are among the best k.
 struct Cut {
@@ -54,7 +30,7 @@ template <class Bits>
 class Stretch {
  public:
   MXOPS_DEVICE Stretch(const Rows<Bits>& rows, int64_t row, int64_t begin, int64_t end)
-      : rows_(rows), row_(rows.of(row)), begin_(begin), end_(end < rows.shape.n ? end : rows.shape.n) {
+      : row_(rows[row]), begin_(begin), end_(end < rows.places() ? end : rows.places()) {
     const int64_t share = round_up(ceil_div(end_ - begin_, kWarps), kWarp);
     warp_begin_ = begin_ + threadIdx.x / kWarp * share;
     warp_end_ = warp_begin_ + share < end_ ? warp_begin_ + share : end_;
@@ -65,11 +41,11 @@ class Stretch {
     __shared__ unsigned counts[kDigits];
     counts[threadIdx.x] = 0;
     __syncthreads();
-    const int shift = (Rows<Bits>::kPasses - 1 - pass) * kDigitBits;
-    for (int64_t i = begin_ + threadIdx.x; i < end_; i += kThreads) {
-      const Bits leading = rows_.key(row_, i) >> shift;
+    const int shift = (kDigitsIn<Bits> - 1 - pass) * kDigitBits;
+    for_each_key(begin_ + threadIdx.x, end_, kThreads, [&](Bits key) {
+      const Bits leading = key >> shift;
       if (Bits(leading >> kDigitBits) == Bits(cut.prefix)) atomicAdd(&counts[leading % kDigits], 1u);
-    }
+    });
     __syncthreads();
     return counts[threadIdx.x];
   }
@@ -77,10 +53,8 @@ class Stretch {
   // Of this warp's share.
   MXOPS_DEVICE Tally tally(Cut cut) const {
     Tally own{};
-    for (int64_t i = warp_begin_ + threadIdx.x % kWarp; i < warp_end_; i += kWarp) {
-      const Bits key = rows_.key(row_, i);
-      own = own + Tally{key > Bits(cut.prefix), key == Bits(cut.prefix)};
-    }
+    for_each_key(warp_begin_ + threadIdx.x % kWarp, warp_end_, kWarp,
+                 [&](Bits key) { own = own + Tally{key > Bits(cut.prefix), key == Bits(cut.prefix)}; });
     return fold_in_warp(own, Plus{});
   }
 
@@ -93,20 +67,32 @@ class Stretch {
     if (tallies[warp].above == 0 && (tallies[warp].equal == 0 || before.equal >= cut.wanted)) return;
     for (int64_t first = warp_begin_; first < warp_end_; first += kWarp) {
       const bool exists = first + lane < warp_end_;
-      const Bits key = exists ? rows_.key(row_, first + lane) : 0;
+      const Bits key = exists ? row_.key(first + lane) : 0;
       const bool above = exists && key > Bits(cut.prefix), equal = exists && key == Bits(cut.prefix);
       const unsigned aboves = __ballot_sync(kAllLanes, above), equals = __ballot_sync(kAllLanes, equal);
       const unsigned lower = (1u << lane) - 1;
       const Tally own = before + Tally{__popc(aboves & lower), __popc(equals & lower)};
       if (above || (equal && own.equal < cut.wanted))
-        chosen[own.above + (own.equal < cut.wanted ? own.equal : cut.wanted)] = first + lane;
+        chosen[own.above + (own.equal < cut.wanted ? own.equal : cut.wanted)] = row_.index(first + lane);
       before = before + Tally{__popc(aboves), __popc(equals)};
     }
   }
 
  private:
-  const Rows<Bits>& rows_;
-  const Bits* row_;
+  template <class F>
+  MXOPS_DEVICE void for_each_key(int64_t first, int64_t end, int step, F use) const {
+    constexpr int kInFlight = 4;
+    for (; first + (kInFlight - 1) * step < end; first += kInFlight * step) {
+      Bits keys[kInFlight];
+      MXOPS_UNROLL
+      for (int i = 0; i < kInFlight; ++i) keys[i] = row_.key(first + i * step);
+      MXOPS_UNROLL
+      for (const Bits key : keys) use(key);
+    }
+    for (; first < end; first += step) use(row_.key(first));
+  }
+
+  const Row<Bits> row_;
   int64_t begin_, end_, warp_begin_, warp_end_;
 };
 
@@ -132,9 +118,9 @@ MXOPS_DEVICE Cut refine(Cut cut, int64_t count) {
 template <class Bits>
 __global__ void __launch_bounds__(kThreads) select_in_row(Rows<Bits> rows, int64_t k, int64_t* chosen) {
   __shared__ Tally tallies[kWarps];
-  const Stretch<Bits> row(rows, blockIdx.x, 0, rows.shape.n);
+  const Stretch<Bits> row(rows, blockIdx.x, 0, rows.places());
   Cut cut{0, k};
-  for (int pass = 0; pass < Rows<Bits>::kPasses; ++pass) cut = refine(cut, row.count_digits(cut, pass));
+  for (int pass = 0; pass < kDigitsIn<Bits>; ++pass) cut = refine(cut, row.count_digits(cut, pass));
   const Tally tally = row.tally(cut);
   if (threadIdx.x % kWarp == 0) tallies[threadIdx.x / kWarp] = tally;
   __syncthreads();
@@ -152,7 +138,7 @@ struct Split {
 template <class Bits>
 __global__ void __launch_bounds__(kThreads)
     select_in_part(Rows<Bits> rows, int64_t k, int64_t* chosen, Split split, int step) {
-  constexpr int kPasses = Rows<Bits>::kPasses;
+  constexpr int kPasses = kDigitsIn<Bits>;
   const int64_t row = blockIdx.x / split.parts, part = blockIdx.x % split.parts;
   const Stretch<Bits> stretch(rows, row, part * split.length, (part + 1) * split.length);
   unsigned long long* counts = split.counts + row * kPasses * kDigits + threadIdx.x;
@@ -174,9 +160,9 @@ __global__ void __launch_bounds__(kThreads)
 
 // Returns (rows, k) indices.
 template <class Bits>
-const int64_t* select(Stream& stream, const Rows<Bits>& rows, int64_t k) {
-  constexpr int kPasses = Rows<Bits>::kPasses;
-  const int64_t n = rows.shape.n, count = rows.count();
+const int64_t* select_by_radix(Stream& stream, const Rows<Bits>& rows, int64_t k) {
+  constexpr int kPasses = kDigitsIn<Bits>;
+  const int64_t n = rows.places(), count = rows.count();
   int64_t* chosen = stream.scratch<int64_t>(count * k);
   // A block counts in 32 bits.
   const int64_t wanted = std::max(parts_to_fill(kTopK, count, n, 32 * kThreads), ceil_div(n, INT32_MAX));

@@ -16,11 +16,11 @@ __global__ void quantize(const T* grad, T* residual, uint8_t* packed, int64_t nu
   constexpr int N = kPerThread<T>;
   const int64_t at = thread_number() * N;
   if (at / kPerByte >= core::two_bit_bytes(numel)) return;
-  const Extent extent{0, numel - at};
+  const Extent extent = Extent::first(numel - at);
   const auto fresh = load<N>(grad, at, extent), held = load<N>(residual, at, extent);
   uint32_t codes = 0;
   store<N>(residual, at, extent, [&](int i) {
-    const Acc<T> owed = widen(held.values[i]) + widen(fresh.values[i]);
+    const Acc<T> owed = widen(held[i]) + widen(fresh[i]);
     const bool up = owed >= threshold, down = owed <= -threshold;
     codes |= (up || down ? core::two_bit_sent_flag(i) : 0) | (up ? core::two_bit_positive_flag(i) : 0);
     return owed - (up ? threshold : down ? -threshold : 0);
@@ -33,7 +33,7 @@ __global__ void dequantize(Dequantize2Bit args) {
   const int64_t at = thread_number() * kPerByte;
   if (at >= args.numel) return;
   const uint32_t codes = args.packed[thread_number()];
-  store<kPerByte>(args.values, at, {0, args.numel - at}, [&](int i) {
+  store<kPerByte>(args.values, at, Extent::first(args.numel - at), [&](int i) {
     const float value = codes & core::two_bit_positive_flag(i) ? args.threshold : -args.threshold;
     return codes & core::two_bit_sent_flag(i) ? value : 0;
   });

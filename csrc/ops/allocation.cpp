@@ -9,6 +9,10 @@
 
 #include <cstdlib>
 
+#ifdef MXOPS_CUDA
+#include <ATen/cuda/EmptyTensor.h>
+#endif
+
 #include "cpu/isa.h"
 #include "ops/memory_reuse.h"
 
@@ -71,12 +75,18 @@ bool should_bypass_cache(const at::Tensor& result, int weight) {
 }
 
 at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::ScalarType dtype) {
+#ifdef MXOPS_CUDA
+  if (device.is_cuda()) return at::detail::empty_cuda(sizes, dtype, device, std::nullopt);
+#endif
   if (!device.is_cpu()) return at::empty(sizes, at::device(device).dtype(dtype));
   return at::detail::empty_generic(sizes, result_allocator(), kCpuKeys, dtype, std::nullopt);
 }
 
 at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::IntArrayRef strides,
                       at::ScalarType dtype) {
+#ifdef MXOPS_CUDA
+  if (device.is_cuda()) return at::detail::empty_strided_cuda(sizes, strides, dtype, device);
+#endif
   if (!device.is_cpu()) return at::empty_strided(sizes, strides, at::device(device).dtype(dtype));
   return at::detail::empty_strided_generic(sizes, strides, result_allocator(), kCpuKeys, dtype);
 }

@@ -6,11 +6,11 @@
 #include "cpu/isa.h"
 
 #ifdef MXOPS_CUDA
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGraphsC10Utils.h>
 #include <c10/cuda/CUDAStream.h>
 
 #include "cuda/stream.h"
-#include "ops/allocation.h"
 #endif
 
 namespace mxops {
@@ -27,11 +27,11 @@ class CurrentStream final : public cuda::Stream {
 
  private:
   void* allocate(int64_t bytes) override {
-    return held_.emplace_back(new_result(guard_.current_device(), {bytes}, at::kByte)).mutable_data_ptr();
+    return held_.emplace_back(c10::cuda::CUDACachingAllocator::get()->allocate(bytes)).mutable_get();
   }
 
   c10::DeviceGuard guard_;
-  std::vector<at::Tensor> held_;
+  std::vector<c10::DataPtr> held_;
 };
 
 // The kernels have been timed only on compute capability 9.

@@ -1,7 +1,7 @@
 """Everything that needs a GPU, arranged so that a short spell on one reports all that is wrong.
 
-It uses this Python's torch and pytest, and needs neither make nor a network. Each step is a process with a time
-limit and a log, since one illegal access spoils all later work in its process.
+It uses this Python's torch and pytest, and needs neither make nor a network. Each step is a process with a
+time limit and a log, since one illegal access spoils all later work in its process.
 """
 
 import argparse
@@ -22,6 +22,8 @@ KERNEL_FILES = [
     "tests/ops/test_two_bit.py",
     "tests/ddp/test_codes.py",
 ]
+# With the number of processes that share each.
+GPU_FILES = {"accelerate": 1, "kvstore": 1, "operators": 2, "programs": 2, "hook": 1, "mxnet": 4}
 GRACE_SECONDS = 15
 SUMMARY_CHARACTERS = 6000
 
@@ -48,11 +50,12 @@ def _name(file):
 
 
 def tests(device):
-    own = [f"tests/cuda/{path.name}" for path in sorted((ROOT / "tests/cuda").glob("test_*.py"))]
-    own.remove("tests/cuda/test_pretend.py")
-    return [Step(_name(file), _pytest(device, "unshrunk", file)) for file in own] + [
-        Step(_name(file), _pytest(device, "unshrunk", "-m", "kernel", file)) for file in KERNEL_FILES
-    ]
+    steps = [Step(_name(file), _pytest(device, "unshrunk", "-m", "kernel", file)) for file in KERNEL_FILES]
+    for name, shares in GPU_FILES.items():
+        for share in range(shares):
+            words = [f"--share={share}/{shares}", f"tests/cuda/test_{name}.py"]
+            steps.append(Step(f"cuda-{name}-{share}", _pytest(device, "unshrunk", *words)))
+    return steps[::-1]  # the longest first
 
 
 def sanitizers(device):

@@ -16,8 +16,9 @@ from support import ROOT
 # Of each operator, class or function. A real GPU takes them all.
 CASES_ON_A_PRETEND_GPU = int(os.environ.get("MXOPS_PRETEND_CASES", 3))
 ASSUME_THE_CPU = re.compile(
-    r"Block__save|Module__shared|Parameter|Constant\(|SequentialModule\(loss='python'"  # as MXNet's defaults do
+    r"Block__save|Module__shared|Parameter|Constant\(|SequentialModule\(loss='python'"  # as in MXNet
     r"|files\(|.*__getstate__"  # files name the context
+    r"|topk\(\[1,2,2,1,2\]"  # torch's top-k leaves the order of ties open
 )
 BEYOND_PRETENCE = re.compile(r"from_dlpack|.*SyncBatchNorm")
 

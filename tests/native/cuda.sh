@@ -15,7 +15,8 @@ echo tests/native/host_cuda/scheduler.cpp | compile "$cuda/host" "${host[@]}" -O
 "${host[@]}" "$cuda"/host/*.o -o "$cuda/kernels"
 orders=()
 for order in forward reverse shuffled; do
-  check "cuda, threads in $order order" env THREAD_ORDER=$order KERNEL_LOG="$cuda/launched" "$cuda/kernels" &
+  older=$([[ $order != reverse ]] || echo NO_CLUSTERS=1)
+  check "cuda, threads in $order order" env $older THREAD_ORDER=$order KERNEL_LOG="$cuda/launched" "$cuda/kernels" &
   orders+=($!)
 done
 for order in "${orders[@]}"; do wait "$order"; done

@@ -74,7 +74,9 @@ def topk(
     size = rows.shape[dim]
     if k > size:
         raise ValueError(f"expected k up to {size}, the size of the axis, got {k}")
-    values, indices = mxops.topk(rows, k if k > 0 else size, dim, not is_ascend)
+    values, indices = (mxops.topk if rows.is_cpu else torch.topk)(
+        rows, k if k > 0 else size, dim, not is_ascend
+    )
     if ret_typ == "value":
         return values
     if ret_typ == "mask":

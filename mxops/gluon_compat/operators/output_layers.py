@@ -7,12 +7,12 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-import mxops
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.operators._checks import floating, has_rank, has_shape, same_dtype
 from mxops.gluon_compat.operators._running import move_average
 from mxops.gluon_compat.operators._table import Attributes, operator
+from mxops.gluon_compat.operators.softmax import softmax_along
 
 _Normalization = Literal["batch", "null", "valid"]
 _Gradient = Callable[[Tensor, Tensor], Tensor]
@@ -106,7 +106,7 @@ def softmax_output(
         return errors.reshape(scores.shape) * (head * grad_scale if out_grad else grad_scale)
 
     return _with_gradient(
-        data, mxops.fast_softmax(data.detach().reshape(grouped), 1).reshape(data.shape), gradient
+        data, softmax_along(data.detach().reshape(grouped), 1).reshape(data.shape), gradient
     )
 
 

@@ -19,6 +19,28 @@ from mxops.gluon_compat.operators._checks import (
 from mxops.gluon_compat.operators._table import operator
 
 
+def softmax_along(data: Tensor, axis: int) -> Tensor:
+    return mxops.fast_softmax(data, axis) if data.is_cpu else data.softmax(axis)
+
+
+def _softmax(data: Tensor, axis: int, temperature: float, length: Tensor | None) -> Tensor:
+    if data.is_cpu:
+        return mxops.fast_softmax(data, axis, temperature, length)
+    if temperature != 1:
+        data = data / temperature
+    if length is None:
+        return data.softmax(axis)
+    positions = torch.arange(data.shape[axis], device=data.device).reshape(-1, *[1] * (data.dim() - 1 - axis))
+    beyond = positions >= length.unsqueeze(axis)
+    return data.masked_fill(beyond, -torch.inf).softmax(axis).masked_fill(beyond, 0)
+
+
+def _log_softmax(data: Tensor, axis: int, temperature: float, length: None) -> Tensor:
+    if data.is_cpu:
+        return mxops.fast_log_softmax(data, axis, temperature)
+    return (data if temperature == 1 else data / temperature).log_softmax(axis)
+
+
 def _normalise(
     kernel: Callable[..., Tensor],
     data: Tensor,
@@ -54,7 +76,7 @@ def softmax(
     use_length: bool | None = False,
 ) -> Tensor:
     """With `use_length`, positions at or past each row's `length` give 0."""
-    return _normalise(mxops.fast_softmax, data, length, axis, temperature, dtype)
+    return _normalise(_softmax, data, length, axis, temperature, dtype)
 
 
 def _without_length(use_length: bool | None) -> None:
@@ -72,7 +94,7 @@ def log_softmax(
     use_length: bool | None = False,
 ) -> Tensor:
     _without_length(use_length)
-    return _normalise(mxops.fast_log_softmax, data, None, axis, temperature, dtype)
+    return _normalise(_log_softmax, data, None, axis, temperature, dtype)
 
 
 @operator("softmin")
@@ -86,7 +108,7 @@ def softmin(
 ) -> Tensor:
     """The softmax of `-data`."""
     _without_length(use_length)
-    return _normalise(mxops.fast_softmax, -data, None, axis, temperature, dtype)
+    return _normalise(_softmax, -data, None, axis, temperature, dtype)
 
 
 @operator("SoftmaxActivation")
@@ -96,7 +118,7 @@ def softmax_activation(data: Tensor, *, mode: Literal["channel", "instance"] = "
     axis, rank = (-1, 2) if mode == "instance" else (1, 3)
     if data.dim() < rank:
         raise ValueError(f"expected at least {rank} axes in {mode} mode, got the shape {tuple(data.shape)}")
-    return mxops.fast_softmax(data, axis)
+    return softmax_along(data, axis)
 
 
 @operator("softmax_cross_entropy", shapes=lambda attributes, shape: {"label": shape[:1]})
@@ -106,7 +128,7 @@ def softmax_cross_entropy(data: Tensor, label: Tensor) -> Tensor:
     same_dtype(data, label)
     has_rank("data", data, 2)
     has_shape("label", label, (data.shape[0],))
-    losses = -mxops.fast_log_softmax(data, 1).gather(1, label.long().unsqueeze(1))
+    losses = -_log_softmax(data, 1, 1.0, None).gather(1, label.long().unsqueeze(1))
     capped = losses.detach().clamp_max(-math.log(1e-8))
     if losses.requires_grad:  # the cap leaves the gradient alone
         capped = capped + (losses - losses.detach()).nan_to_num()

@@ -70,5 +70,10 @@ void test_broadcast() {
     for (int op = 0; op <= int(Binary::hypot); ++op)
       forward(dtype, Binary(op), transposed, transposed.numel,
               [](int64_t i) { return i % 24 * 37 + i / 24; });
+    // More axes than CUDA's quick indexer takes. The second operand has every other one.
+    Layout<2> deep;
+    for (int axis = 0; axis < 6; ++axis) deep.add_outer_axis(2, {1 << axis, axis % 2 << axis / 2});
+    for (const Binary op : {Binary::mul, Binary::hypot})
+      forward(dtype, op, deep, 8, [](int64_t i) { return (i >> 1 & 1) | (i >> 2 & 2) | (i >> 3 & 4); });
   }
 }

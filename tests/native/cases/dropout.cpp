@@ -44,4 +44,15 @@ void test_dropout() {
       }
     }
   }
+  for (const DType dtype : kFloats) {
+    const double factor = rounded(accumulator(dtype), 1 / (1 - p));
+    Layout<1> deep;  // with more axes than CUDA's quick indexer takes
+    for (int axis = 0; axis < 6; ++axis) deep.add_outer_axis(2, {axis % 2 << axis / 2});
+    const Array x = Array::random(dtype, deep.numel), y(dtype, x.size);
+    call(Dropout{dtype, x.data(), y.data(), &seed, p, deep, 8});
+    expect("dropout with many axes", y, [&](int64_t i) {
+      const bool is_kept = kept[(i >> 1 & 1) | (i >> 2 & 2) | (i >> 3 & 4)];
+      return Want{rounded(accumulator(dtype), x[i] * (is_kept ? factor : 0))};
+    });
+  }
 }

@@ -88,6 +88,7 @@ void test_sparse() {
     }
     check(dtype, Matrix(DType::int64, 5, 7, 0), 2);
   }
+  check(DType::float32, Matrix(DType::int32, 9, 3, 17'000), 32);  // on CUDA, pieces of pieces
   for (const int64_t bad : {-1, 1000, INT32_MAX}) {
     check_malformed(DType::float32, false, 70, bad);
     for (const int64_t place : {0, 20, 40}) check_malformed(DType::float64, true, place, bad);

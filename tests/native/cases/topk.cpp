@@ -51,6 +51,7 @@ void test_topk() {
       check(x, shape, std::min<int64_t>(7, shape.n), true, true);
       check(x, shape, shape.n / 30 + 1, false, shape.n > 2000);
       if (shape.n < 2000) check(x, shape, shape.n, shape.n % 2, true);
+      if (shape.n > 20'000) check(x, shape, 1100, true, true);
     }
   }
 }

@@ -4,8 +4,10 @@
 #include <cuda_runtime.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstdlib>
+#include <map>
 #include <numeric>
 #include <random>
 #include <set>
@@ -51,6 +53,11 @@ alignas(16) void* stacks[kMostThreads][kStackWords];
 uint32_t posted[2][kMostThreads];
 void* scheduler;
 const std::function<void()>* body;
+
+// A cluster's blocks cannot run together here. So the grid runs twice, and the second time each block finds
+// what the others had in shared memory the first time.
+unsigned cluster_size;
+std::map<std::pair<unsigned, const void*>, std::array<char, 64>> seen_in_shared;
 
 void require(bool condition, const char* fault) {
   if (condition) return;
@@ -119,9 +126,14 @@ void run_grid(const cudaLaunchConfig_t& config, const void* kernel, const std::f
   log_once(kernel);
   body = &thread;
   blockDim = config.blockDim;
-  for (const unsigned block : in_order(config.gridDim.x)) {
-    blockIdx.x = block;
-    run_block();
+  cluster_size = config.numAttrs ? config.attrs->val.clusterDim.x : 1;
+  require(cluster_size <= 8 && config.gridDim.x % cluster_size == 0, "the grid is not made of clusters");
+  seen_in_shared.clear();
+  for (int runs = cluster_size > 1 ? 2 : 1; runs > 0; --runs) {
+    for (const unsigned block : in_order(config.gridDim.x)) {
+      blockIdx.x = block;
+      run_block();
+    }
   }
 }
 
@@ -136,3 +148,12 @@ const uint32_t* share_in_warp(unsigned mask, uint32_t word) {
 }  // namespace host_cuda
 
 void __syncthreads() { host_cuda::wait(host_cuda::State::at_barrier); }
+
+unsigned __clusterSizeInBlocks() { return host_cuda::cluster_size; }
+
+const void* __cluster_map_shared_rank(const void* shared, unsigned rank) {
+  auto& seen = host_cuda::seen_in_shared;
+  auto& own = seen[{blockIdx.x, shared}];
+  for (size_t i = 0; i < own.size(); ++i) own[i] = static_cast<const volatile char*>(shared)[i];
+  return seen[{blockIdx.x - blockIdx.x % host_cuda::cluster_size + rank, shared}].data();
+}

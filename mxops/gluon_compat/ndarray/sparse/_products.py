@@ -20,7 +20,10 @@ from mxops.gluon_compat.operators._table import Attributes, Operator
 def _product(parts: Parts, width: int, dense: Tensor, transpose: bool = False) -> Tensor:
     """A csr matrix, or its transpose, times a matrix or a vector."""
     data, indices, indptr = parts
-    return mxops.csr_dot(indptr, indices, data, width, dense, transpose)
+    if data.is_cpu:
+        return mxops.csr_dot(indptr, indices, data, width, dense, transpose)
+    matrix = torch.sparse_csr_tensor(indptr, indices, data, (len(indptr) - 1, width), check_invariants=False)
+    return (matrix.t() if transpose else matrix) @ dense
 
 
 def _narrowed(matrix: Any) -> tuple[Parts, Tensor]:
