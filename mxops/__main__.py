@@ -8,8 +8,8 @@ from mxops import _info, _run
 from mxops._bench import command as bench
 
 _MXNET_COMMANDS = {
-    "scan": "list the MXNet names in some code that mxops.gluon_compat does not support",
-    "convert": "turn an MXNet checkpoint into a torch.export file",
+    "scan": ("_tools.scan", "list the MXNet names in some code that mxops.gluon_compat does not support"),
+    "convert": ("_export.command", "turn an MXNet checkpoint into a torch.export file"),
 }
 
 
@@ -24,10 +24,10 @@ def _main() -> int:
     bench.configure(
         commands.add_parser("bench", help="time the operators beside their peers on this machine")
     )
-    for name, summary in _MXNET_COMMANDS.items():
+    for name, (home, summary) in _MXNET_COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)
         if sys.argv[1:2] == [name]:  # the other commands do without gluon_compat
-            module = importlib.import_module(f"mxops.gluon_compat._{name}")
+            module = importlib.import_module(f"mxops.gluon_compat.{home}")
             module.add_arguments(command)
             command.set_defaults(run=module.run)
     arguments = parser.parse_args()

@@ -10,7 +10,7 @@ import torch
 from torch.utils._mode_utils import no_dispatch
 from torch.utils.backend_registration import _setup_privateuseone_for_python_backend
 
-from mxops.gluon_compat import context
+from mxops.gluon_compat._core import context
 
 KIND = "pretend"
 _CPU = torch.device("cpu")

@@ -15,8 +15,8 @@ import mxops.gluon_compat
 LISTED = Path(__file__).with_name("public_interface.txt")
 COMMANDS = {
     "bench": ("mxops._bench.command", "configure"),
-    "scan": ("mxops.gluon_compat._scan", "add_arguments"),
-    "convert": ("mxops.gluon_compat._convert", "add_arguments"),
+    "scan": ("mxops.gluon_compat._tools.scan", "add_arguments"),
+    "convert": ("mxops.gluon_compat._export.command", "add_arguments"),
 }
 
 

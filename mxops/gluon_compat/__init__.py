@@ -4,29 +4,18 @@ import os
 
 import torch
 
-from mxops.gluon_compat._alias import install
-from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat._core import paths as _paths
+from mxops.gluon_compat._tools import alias as _alias
+from mxops.gluon_compat._tools.alias import install
 from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.context import Context, cpu, cpu_pinned, current_context, gpu, num_gpus
-
-__version__ = "1.9.1"  # libraries test it, so it is the version of MXNet that this package stands for
+from mxops.gluon_compat.libinfo import __version__ as __version__
 
 # A forked child would wait forever for OpenMP's threads, which it does not have.
 os.register_at_fork(after_in_child=lambda: torch.set_num_threads(1))
 
-_SHORT_NAMES = {
-    "img": "image",
-    "init": "initializer",
-    "kv": "kvstore",
-    "mod": "module",
-    "mon": "monitor",
-    "nd": "ndarray",
-    "np": "numpy",
-    "npx": "numpy_extension",
-    "rnd": "random",
-    "sym": "symbol",
-    "viz": "visualization",
-}
+_alias.keep_old_names()
+
 _HOMES = {"AttrScope": "attribute"} | dict.fromkeys(
     [
         "is_np_array",
@@ -40,7 +29,9 @@ _HOMES = {"AttrScope": "attribute"} | dict.fromkeys(
     ],
     "util",
 )
-_HOMES |= {"from_torch": "_bridge.module_block", "to_torch": "_bridge.block_module"}
+# With the classes that their pickles name.
+_HOMES |= dict.fromkeys(["to_torch", "BlockModule", "_Layer", "Lent", "Link"], "_bridge.block_module")
+_HOMES |= dict.fromkeys(["from_torch", "TorchBlock", "_Call", "_SharedParameter"], "_bridge.module_block")
 
 __all__ = ["Context", "MXNetError", "cpu", "cpu_pinned", "current_context", "gpu", "install", "num_gpus"]
-__getattr__ = submodules(globals(), _SHORT_NAMES, _HOMES)
+__getattr__ = _paths.submodules(globals(), _paths.SHORT_NAMES, _HOMES)

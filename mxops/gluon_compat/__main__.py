@@ -8,7 +8,7 @@ import os
 import runpy
 import sys
 
-from mxops.gluon_compat._alias import STAND_IN_FOLDER, install
+from mxops.gluon_compat._tools.alias import STAND_IN_FOLDER, install
 
 
 def _main(arguments: list[str]) -> None:

@@ -7,11 +7,12 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mxops.gluon_compat import _backward
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat._tape import Variable
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.ndarray._array import NDArray, unwrap, wrap, wrap_recorded, wrap_result
+from mxops.gluon_compat._arrays import backward as _backward
+from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._arrays.tape import Variable
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat.ndarray._array import NDArray, wrap, wrap_recorded, wrap_result
 
 __all__ = [
     "Function",

@@ -4,6 +4,10 @@ import os
 
 import numpy as np
 
+from mxops.gluon_compat._core.dtypes import integer_types, numeric_types
+from mxops.gluon_compat._core.errors import MXNetError, NotImplementedForSymbol, NotSupportedForSparseNDArray
+from mxops.gluon_compat._core.paths import publish as _publish
+
 __all__ = [
     "MXNetError",
     "NotImplementedForSymbol",
@@ -18,8 +22,6 @@ __all__ = [
 ]
 
 string_types = (str,)
-integer_types = (int, np.int32, np.int64)
-numeric_types = (float, int, np.generic)
 mx_real_t = np.float32
 
 
@@ -36,25 +38,4 @@ def py_str(text: bytes) -> str:
     return text.decode()
 
 
-class MXNetError(RuntimeError):
-    """An operator or a file was given something that it cannot work with."""
-
-
-class _Unavailable(MXNetError):
-    _receiver: str
-
-    def __init__(self, function: object, alias: str | None = None, *args: object) -> None:
-        super().__init__(function, alias, *args)
-        self.function, self.alias = getattr(function, "__name__", function), alias
-
-    def __str__(self) -> str:
-        spelling = f" (the operator {self.alias})" if self.alias else ""
-        return f"{self.function}{spelling} is not available for {self._receiver}"
-
-
-class NotImplementedForSymbol(_Unavailable):
-    _receiver = "a Symbol, which has no values; only an NDArray has"
-
-
-class NotSupportedForSparseNDArray(_Unavailable):
-    _receiver = "a sparse array; convert it with tostype('default')"
+_publish(__name__)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from mxops.gluon_compat.model import save_checkpoint
+from mxops.gluon_compat.symbol._checkpoints import save_checkpoint
 
 __all__ = [
     "LogValidationMetricsCallback",

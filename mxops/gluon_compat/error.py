@@ -1,6 +1,6 @@
 """The path under which MXNet keeps its error types."""
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
 
 __all__ = ["InternalError", "MXNetError"]
 

@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import autograd, ndarray
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, STORAGE_TYPES, torch_dtype
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, STORAGE_TYPES, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.dtypes import infer_dtypes
 from mxops.gluon_compat._graph.nodes import arguments_and_states, entry_name, variables
 from mxops.gluon_compat._graph.shapes import infer_shapes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._operators.table import failure
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import wrap
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
-from mxops.gluon_compat.operators._table import failure
 
 if TYPE_CHECKING:
     from mxops.gluon_compat.symbol import Symbol

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import ndarray, registry
-from mxops.gluon_compat.context import cpu
+from mxops.gluon_compat._core.context import cpu
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 __all__ = [

@@ -1,5 +1,4 @@
 """The version, where some programs look for it."""
 
-from mxops.gluon_compat import __version__
-
 __all__ = ["__version__"]
+__version__ = "1.9.1"  # libraries test it, so it is the version of MXNet that this package stands for

@@ -9,15 +9,15 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mxops.gluon_compat import autograd
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, _context_of, current_context
+from mxops.gluon_compat._core.context import Context, context_of, current_context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._operators.attributes import Shape
+from mxops.gluon_compat._operators.classic.custom import DEFINITIONS
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import wrap
-from mxops.gluon_compat.operators._attributes import Shape
-from mxops.gluon_compat.operators._table import OPERATORS
-from mxops.gluon_compat.operators.custom import DEFINITIONS
 
 __all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "get_operator_arguments", "register"]
 
@@ -145,7 +145,7 @@ class _Definition:
 
     def run(self, tensors: Sequence[Tensor], instances: dict[Any, CustomOp]) -> tuple[Tensor, ...]:
         results = self.empty_results(tensors)
-        arguments, ctx = tensors[: len(self.arguments)], _context_of(results[0].device)
+        arguments, ctx = tensors[: len(self.arguments)], context_of(results[0].device)
         key = tuple((tensor.shape, tensor.dtype) for tensor in arguments)
         if key not in instances:
             shapes, dtypes = [list(t.shape) for t in arguments], [NUMPY_TYPES[t.dtype] for t in arguments]

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from mxops.gluon_compat.formats.atomic import replacing
+from mxops.gluon_compat._formats.atomic import replacing
 
 __all__ = [
     "dump",

@@ -4,16 +4,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.random import mtrand
 
-from mxops.gluon_compat._sampling import FUNCTIONS
-from mxops.gluon_compat.base import integer_types
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import integer_types
+from mxops.gluon_compat._graph.sampling import FUNCTIONS
 from mxops.gluon_compat.ndarray import random as _arrays
 
 globals().update({name: getattr(_arrays, name) for name in FUNCTIONS})
 
 __all__ = ["seed", *FUNCTIONS]
+_numpy: Any = np.random  # whose stubs leave two of its documented functions out
 
 
 class _Shuffling:
@@ -24,15 +24,15 @@ class _Shuffling:
 
     def seed(self, value: int) -> None:
         self.own = np.random.RandomState(value % 2**32)
-        if self.numpy_was_seeded() and type(mtrand.get_bit_generator()) is np.random.MT19937:
+        if self.numpy_was_seeded() and type(_numpy.get_bit_generator()) is np.random.MT19937:
             # The same stream, but with a seed sequence again, so that the next np.random.seed shows.
             state = np.random.get_state()
-            mtrand.set_bit_generator(np.random.MT19937(0))
+            _numpy.set_bit_generator(np.random.MT19937(0))
             np.random.set_state(state)
 
     @staticmethod
     def numpy_was_seeded() -> bool:
-        return mtrand.get_bit_generator().seed_seq is None  # np.random.seed removes it
+        return _numpy.get_bit_generator().seed_seq is None  # np.random.seed removes it
 
     def permutation(self, length: int) -> np.ndarray:
         source: Any = np.random if self.own is None or self.numpy_was_seeded() else self.own

@@ -1,7 +1,6 @@
 """RecordIO files, which hold a sequence of byte strings, and the header that labels each."""
 
 import contextlib
-import ctypes
 import numbers
 import os
 import struct
@@ -14,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.formats import listings, pictures, records
-from mxops.gluon_compat.formats.atomic import replacing
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats import listings, pictures, records
+from mxops.gluon_compat._formats.atomic import replacing
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 
@@ -60,8 +59,6 @@ class _Output:
     def commit(self) -> None:
         if os.getpid() == self._pid:
             self._stack.close()
-        else:  # freeing the stack, even at exit, would delete the files that the parent is writing
-            ctypes.pythonapi.Py_IncRef(ctypes.py_object(self._stack))
 
     def abandon(self) -> None:
         """Programs leave files to be closed at exit. That counts as finished unless they crashed."""

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from mxops._loader import native
+from mxops.gluon_compat._core.unstable import HAS_LAPACK
 
 __all__ = ["Feature", "Features", "feature_list"]
 
@@ -30,7 +31,7 @@ def feature_list() -> list[Feature]:
         "NCCL": distributed and torch.distributed.is_nccl_available(),
         "OPENMP": torch.backends.openmp.is_available(),
         "BLAS_MKL": torch.backends.mkl.is_available(),
-        "LAPACK": torch._C.has_lapack,
+        "LAPACK": HAS_LAPACK,
         "MKLDNN": torch.backends.mkldnn.is_available(),
         "DIST_KVSTORE": distributed,
         "INT64_TENSOR_SIZE": True,

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat import context, ndarray
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat import ndarray
+from mxops.gluon_compat._core import context
+from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat.gluon import utils
 from mxops.gluon_compat.gluon.data import vision
 from mxops.gluon_compat.ndarray import NDArray

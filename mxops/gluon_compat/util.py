@@ -7,8 +7,8 @@ import os
 from collections.abc import Callable, Iterator
 from typing import Any, NoReturn
 
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.context import gpu_memory_info, num_gpus
+from mxops.gluon_compat._core.context import gpu_memory_info, num_gpus
+from mxops.gluon_compat._core.modes import modes
 
 __all__ = [
     "get_gpu_count",

@@ -100,13 +100,10 @@ def _autocast(
     values, b = (
         x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (values, b)
     )
-    with torch._C._ExcludeDispatchKeyGuard(_AUTOCAST_KEYS):
+    with torch.autocast(device, enabled=False):
         return ops.csr_dot(crow, col, values, columns, b, transpose_a)
 
 
-_AUTOCAST_KEYS = torch.DispatchKeySet(torch.DispatchKey.AutocastCPU) | torch.DispatchKeySet(
-    torch.DispatchKey.AutocastCUDA
-)
 _library = torch.library.Library("mxops", "IMPL")
 _library.impl("csr_dot", _autocast, "AutocastCPU")
 _library.impl("csr_dot", _autocast, "AutocastCUDA")

@@ -8,7 +8,7 @@ import torch
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, nd
-from mxops.gluon_compat.operators._table import OPERATORS
+from mxops.gluon_compat._operators.table import OPERATORS
 
 from differential import Random, load_cases, load_recording, raises
 

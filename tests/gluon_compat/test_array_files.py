@@ -10,7 +10,7 @@ import pytest
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import nd
-from mxops.gluon_compat.formats.atomic import replacing
+from mxops.gluon_compat._formats.atomic import replacing
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
 STEMS = [f"{version}_{kind}" for version in ("v100", "v191") for kind in ("dict", "list", "sparse")]

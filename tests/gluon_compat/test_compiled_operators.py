@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from mxops.gluon_compat.operators.indexing import pick
-from mxops.gluon_compat.operators.resizing import _repeat_pixels
+from mxops.gluon_compat._operators.classic.indexing import pick
+from mxops.gluon_compat._operators.classic.resizing import _repeat_pixels
 
 
 def compiled(function):

@@ -12,8 +12,9 @@ import torch
 from torch.testing import assert_close
 
 import mxops.gluon_compat as mx
-from mxops.gluon_compat import _convert, gluon, nd, sym
+from mxops.gluon_compat import gluon, nd, sym
 from mxops.gluon_compat._bridge import torch_operators
+from mxops.gluon_compat._export import command as _convert
 from mxops.gluon_compat.gluon import nn
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"

@@ -4,7 +4,7 @@ from functools import partial
 
 import torch
 
-from mxops.gluon_compat.operators.deformable import modulated_deformable_convolution
+from mxops.gluon_compat._operators.classic.deformable import modulated_deformable_convolution
 
 
 def test_modulated_gradients_match_differences():

@@ -10,9 +10,9 @@ import torch
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, nd
+from mxops.gluon_compat._operators.classic.convolution import _in_graphs, convolution
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.gluon import contrib, nn
-from mxops.gluon_compat.operators._table import OPERATORS
-from mxops.gluon_compat.operators.convolution import _in_graphs, convolution
 
 from differential import Random, load_cases, load_recording, raises
 

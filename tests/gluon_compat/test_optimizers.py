@@ -6,8 +6,8 @@ import torch
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, gluon, nd
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray.sparse import RowSparseNDArray
-from mxops.gluon_compat.operators._table import OPERATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:updating float16")
 

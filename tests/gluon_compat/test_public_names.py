@@ -5,7 +5,7 @@ import inspect
 import pytest
 
 import mxops.gluon_compat as mx
-from mxops.gluon_compat.operators._table import OPERATORS, namespace
+from mxops.gluon_compat._operators.table import OPERATORS, namespace
 
 from differential import FAMILIES, load_cases, load_recording
 from public_names import PAGE, look_up, page, parameters

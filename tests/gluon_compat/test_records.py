@@ -13,7 +13,7 @@ import pytest
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import recordio
-from mxops.gluon_compat.formats import listings, pictures
+from mxops.gluon_compat._formats import listings, pictures
 
 from differential import HERE
 

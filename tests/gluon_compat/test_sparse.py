@@ -7,7 +7,7 @@ import pytest
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, nd
-from mxops.gluon_compat.ndarray.sparse import _layout
+from mxops.gluon_compat._arrays import sparse_layout as _layout
 
 HUGE = 10**6
 MATRIX = np.array([[0, 1, 0, 2], [0, 0, 0, 0], [3, 0, 4, 0]], "float32")

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import mxops.gluon_compat as mx
-from mxops.gluon_compat.formats import text
+from mxops.gluon_compat._formats import text
 
 ROWS = [[1, 2.5, -3], [0.125, 1000, 6]]
 CLEAN = "1,2.5,-3\n0.125,1000,6\n"

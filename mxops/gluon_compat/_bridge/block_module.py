@@ -11,14 +11,15 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import autograd
-from mxops.gluon_compat._bridge.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._arrays.tape import Variable
 from mxops.gluon_compat._bridge.sharing import Lent, Link
 from mxops.gluon_compat._bridge.tracing import Trace
-from mxops.gluon_compat._dtypes import NUMPY_TYPES
+from mxops.gluon_compat._core.context import Context, context_of
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._core.paths import PACKAGE, publish
 from mxops.gluon_compat._graph.nodes import in_order
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat._tape import Variable
-from mxops.gluon_compat.context import Context, _context_of
 from mxops.gluon_compat.gluon.block import Block, HybridBlock, SymbolBlock
 from mxops.gluon_compat.gluon.nn import Sequential
 from mxops.gluon_compat.gluon.parameter import Constant, Parameter
@@ -137,9 +138,9 @@ def _as_array(value: Any, ctx: Context) -> Any:
     if value.dtype not in NUMPY_TYPES:
         raise TypeError(f"MXNet has no arrays of {value.dtype}")
     value = value.contiguous()
-    array = wrap(value.data, ctx if value.device == ctx._device else _context_of(value.device))
+    array = wrap(value.data, ctx if value.device == ctx._device else context_of(value.device))
     if value.requires_grad:
-        array._node, array._origin = value, Variable(value, None, False)  # type: ignore[arg-type]
+        array._node, array._origin = value, Variable(value, None, False)
     return array
 
 
@@ -183,9 +184,9 @@ class BlockModule(torch.nn.Module):
         owner: torch.nn.Module = self
         place = []
         for name in parents:
-            while name not in owner._modules and hasattr(owner, name):
+            while hasattr(owner, name) and not isinstance(getattr(owner, name), _Layer):
                 name += "_"
-            if name not in owner._modules:
+            if not hasattr(owner, name):
                 owner.add_module(name, _Layer())
             owner = getattr(owner, name)
             place.append(name)
@@ -205,7 +206,7 @@ class BlockModule(torch.nn.Module):
     def _owner(self, place: tuple[str, ...]) -> Any:
         owner: Any = self
         for name in place[:-1]:
-            owner = owner._modules[name]
+            owner = getattr(owner, name)
         return owner
 
     def _weights(self) -> list[Tensor]:
@@ -308,7 +309,7 @@ class BlockModule(torch.nn.Module):
         before, modes.training = modes.training, self.training
         try:
             if arguments and arguments[0].is_cuda:
-                with _context_of(arguments[0].device):  # for the constants that the graph creates
+                with context_of(arguments[0].device):  # for the constants that the graph creates
                     results = function(*arguments)
             else:
                 results = function(*arguments)
@@ -349,3 +350,6 @@ class BlockModule(torch.nn.Module):
         if on_arrays != on_symbols:
             graphs.faults[name] = f"on arrays it gives the shapes {on_arrays}, and on symbols {on_symbols}"
             setattr(graphs, name, None)
+
+
+publish(PACKAGE, to_torch, BlockModule, _Layer, Lent, Link)

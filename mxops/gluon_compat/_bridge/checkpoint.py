@@ -4,13 +4,13 @@ import os
 import re
 
 from mxops.gluon_compat import ndarray, symbol
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.nodes import Node, copy_graph, in_order
 from mxops.gluon_compat._graph.shapes import infer_shapes
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat.gluon.block import SymbolBlock
 from mxops.gluon_compat.gluon.utils import _brief_print_list
 from mxops.gluon_compat.ndarray._array import NDArray
-from mxops.gluon_compat.operators._attributes import Shape
 from mxops.gluon_compat.symbol import Symbol
 
 _UNCHANGED = ("LinearRegressionOutput", "MAERegressionOutput", "MakeLoss", "SVMOutput")

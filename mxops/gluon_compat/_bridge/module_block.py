@@ -8,20 +8,22 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat import name as naming
-from mxops.gluon_compat._bridge.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._arrays.calling import unwrap
 from mxops.gluon_compat._bridge.sharing import Link
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._core.paths import PACKAGE, publish
+from mxops.gluon_compat._core.scopes import NameManager
 from mxops.gluon_compat._graph.nodes import Node
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._operators.checks import at_least_1d
+from mxops.gluon_compat._operators.table import Operator
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.gluon.parameter import Parameter
 from mxops.gluon_compat.gluon.parameter._parameter import DEFAULT_INIT, Contexts, _context_list
-from mxops.gluon_compat.ndarray._array import NDArray, unwrap, wrap_result
-from mxops.gluon_compat.operators._checks import at_least_1d
-from mxops.gluon_compat.operators._table import Operator
+from mxops.gluon_compat.ndarray._array import NDArray, wrap_result
 from mxops.gluon_compat.symbol._symbol import Symbol, _only_head
 
 _DTYPE_TRIALS = 16
@@ -239,5 +241,8 @@ class TorchBlock(HybridBlock):
         op = self._call.as_operator(constants, outline, len(take_apart(result_outline)[0]))
         inputs = [leaf for leaf in leaves if isinstance(leaf, Symbol)] + [p.var() for p in self._weights]
         with self.name_scope():
-            node = Node(op, naming._current().get("fwd", "torch"), {}, list(map(_only_head, inputs)))
+            node = Node(op, NameManager.current.get("fwd", "torch"), {}, list(map(_only_head, inputs)))
         return put_together(list(Symbol(node.results())), result_outline)
+
+
+publish(PACKAGE, from_torch, TorchBlock, _Call, _SharedParameter)

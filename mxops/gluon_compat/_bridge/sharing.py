@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
-from mxops.gluon_compat.context import _context_of
+from mxops.gluon_compat._core.context import context_of
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, torch_dtype
 from mxops.gluon_compat.gluon.parameter import Parameter
 from mxops.gluon_compat.gluon.parameter._parameter import _place
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
@@ -49,7 +49,7 @@ class Link:
         self._shared = memory = torch.atleast_1d(tensor.data)
         contexts = parameter._ctx_list
         if not contexts or contexts[0]._device != memory.device:
-            contexts = [_context_of(memory.device)]
+            contexts = [context_of(memory.device)]
         if torch_dtype(parameter.dtype) != memory.dtype:
             parameter._dtype, parameter._var = NUMPY_TYPES[memory.dtype], None
         first = wrap(memory, contexts[0])

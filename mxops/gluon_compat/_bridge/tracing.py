@@ -7,16 +7,16 @@ from typing import Any
 from torch import Tensor
 
 from mxops.gluon_compat import symbol
-from mxops.gluon_compat._bridge.nesting import mapped, put_together, take_apart
-from mxops.gluon_compat._expression import BINARY
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
+from mxops.gluon_compat._graph.expression import BINARY
 from mxops.gluon_compat._graph.lowering import Lowered, lower
 from mxops.gluon_compat._graph.nodes import Entry, Node, copy_graph, in_order, variables
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._operators.attributes import Shape
+from mxops.gluon_compat._operators.table import OPERATORS, Operator
 from mxops.gluon_compat.gluon.block import Block
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
-from mxops.gluon_compat.operators._attributes import Shape
-from mxops.gluon_compat.operators._table import OPERATORS, Operator
 from mxops.gluon_compat.symbol import Symbol
 
 Axis = tuple[int, int]  # the position of an input, and one of its axes

@@ -4,32 +4,18 @@ from collections.abc import Mapping, Sequence
 
 import torch
 
-from mxops.gluon_compat._dtypes import TYPE_FLAGS, dtype_name, torch_dtype
+from mxops.gluon_compat._core.dtypes import TYPE_FLAGS, dtype_name, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
-from mxops.gluon_compat.base import MXNetError
 
 _BY_FLAG = {str(flag): dtype for dtype, flag in TYPE_FLAGS.items()}
-
-_STRICT = (
-    "elemwise_",
-    "broadcast_",
-    "FullyConnected",
-    "Convolution",
-    "Deconvolution",
-    "Concat",
-    "dot",
-    "batch_dot",
-)
-# Inputs that hold positions or lengths, in a dtype of their own.
-_FREE_INPUTS = {"condition", "index", "indices", "length", "sequence_length", "shape_like", "data_lengths"}
 
 
 def _tied_inputs(node: Node) -> list[tuple[str, Entry]]:
     assert node.op
     if node.op.variadic and not node.op.variadic_names:
         return [("", entry) for entry in node.inputs]
-    free = _FREE_INPUTS.union(node.op.free_inputs)
-    return [(name, entry) for name, entry in node.named_inputs() if name not in free]
+    return [(name, entry) for name, entry in node.named_inputs() if name not in node.op.free_inputs]
 
 
 def _chosen_dtype(node: Node) -> torch.dtype | None:
@@ -39,26 +25,10 @@ def _chosen_dtype(node: Node) -> torch.dtype | None:
 
 def _result_dtypes(node: Node, common: torch.dtype | None) -> list[torch.dtype | None]:
     assert node.op
-    name, count = node.op.name, len(node.output_names)
+    count = len(node.output_names)
     chosen, rule = _chosen_dtype(node), node.op.result_dtypes
     if rule is not None:
         return list(rule(node.op.defaults | node.attributes, common)) if callable(rule) else [rule] * count
-    if name.startswith("_contrib_quantize") and common:
-        limits = [torch.zeros(1), torch.ones(1)][: len(node.inputs) - 1]
-        return [
-            result.dtype
-            for result in node.op.function(torch.ones(1, dtype=common), *limits, **node.attributes)
-        ]
-    if (
-        name.endswith("_scalar")
-        and len(node.op.inputs) == 1
-        and common
-        and not common.is_floating_point
-        and "slice" not in name
-    ):
-        return [node.op.function(torch.ones(0, dtype=common), **node.attributes).dtype]  # these may widen
-    if name.startswith(("_sample_", "_random_")) and "dtype" in node.op.parsers:
-        chosen = chosen or (torch.int32 if name == "_random_randint" else torch.float32)
     return [chosen or (common if node.inputs else torch.float32)] * count
 
 
@@ -73,13 +43,13 @@ def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
     converts = _chosen_dtype(node) is not None or isinstance(op.result_dtypes, torch.dtype)
     if common is None and not converts:
         common = known.get((node, 0))
-    if op.name.endswith("Embedding"):
+    if op.has_weight_dtype:
         common = known.setdefault(tied[0][1], _result_dtypes(node, None)[0] or torch.float32)
     if common is not None:
         special = op.dtypes(attributes, common) if op.dtypes else {}
         for name, entry in tied:
             known.setdefault(entry, special.get(name, common))
-        if op.name.startswith(_STRICT) and len({known[entry] for entry in plain}) > 1:
+        if op.needs_one_dtype and len({known[entry] for entry in plain}) > 1:
             got = " and ".join(dtype_name(known[entry]) for entry in plain)
             raise MXNetError(f"{node}: expected inputs of one dtype, got {got}")
     for entry, dtype in zip(node.results(), _result_dtypes(node, common), strict=True):

@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
-from mxops.gluon_compat.operators._table import INPUT_ERRORS, Attributes, failure
+from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, failure
 
 Lowered = Callable[..., tuple[Tensor, ...]]
 
@@ -70,7 +70,7 @@ def lower(
     lines = [f"def graph({parameters}):"]
     for node in steps:
         attributes = call_attributes(node) | ({"shape": sizes[node]} if node in sizes else {})
-        if keeps_operators and node.op and node.op.name == "Custom":
+        if keeps_operators and node.op and node.op.has_instances:
             attributes["__instances__"] = {}
         finished = [entry for entry in dict.fromkeys(node.inputs) if last_user.get(entry) is node]
         release = f"; del {writer.listed(finished)}" if finished else ""

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from mxops.gluon_compat.operators._table import Attributes, Operator
+from mxops.gluon_compat._operators.table import Attributes, Operator
 
 NUMBERS = itertools.count()  # in order of creation, which tells what was made inside the body of a loop
 

@@ -4,9 +4,9 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.operators._table import HINTS, INPUT_ERRORS, OPERATORS
+from mxops.gluon_compat._operators.table import HINTS, INPUT_ERRORS, OPERATORS
 
 _VERSION = 10901
 _UNVERSIONED = 800
@@ -116,7 +116,9 @@ class _Reader:
             raise MXNetError("'subgraphs' is not an attribute")
         self.count_results(op.parse(text))
         subgraphs = [self.graph(inner, depth + 1) for inner in _field(item, "subgraphs", list, [])]
-        if len(subgraphs) != {"_foreach": 1, "_while_loop": 2, "_cond": 3}.get(op.name, 0):
+        if len(subgraphs) != (
+            len(op.subgraph_inputs(op.defaults | op.parse(text))) if op.subgraph_inputs else 0
+        ):
             raise MXNetError(f"{op.name} cannot have {len(subgraphs)} subgraphs")
         node = Node(op, name, text, inputs, subgraphs)
         if self.version < 900:  # states were not written as inputs then

@@ -6,39 +6,21 @@ its value first meets known ones: of their sizes, it is the only one that the op
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, MutableMapping, Sequence
-from functools import cache
 
 import torch
-from torch import Tensor
 
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.lowering import as_tuple, call_attributes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.operators._attributes import Shape, parser_for
-from mxops.gluon_compat.operators._table import INPUT_ERRORS, OPERATORS, failure
-from mxops.gluon_compat.operators.control_flow import subgraph_inputs
+from mxops.gluon_compat._operators.attributes import Shape, parser_for
+from mxops.gluon_compat._operators.table import INPUT_ERRORS, failure
 
 Shapes = MutableMapping[Entry, Shape]
 
 _parse_shape = parser_for(Shape)
 _GUESSES = 6  # for one unknown size, so that a size that nothing fixes does not cost a pass for every node
-_REAL_RUN_LIMIT = 1 << 24
-
-_SAME_SHAPE = """
-    Activation BlockGrad Cast Dropout _copy _div_scalar _equal _grad_add _greater _greater_equal _hypot
-    _lesser _lesser_equal _maximum _maximum_scalar _minimum _minimum_scalar _minus_scalar _mod _mul_scalar
-    _not_equal _plus_scalar _power _power_scalar _rdiv_scalar _rminus_scalar abs add_n amp_cast cast_storage
-    clip elemwise_add elemwise_div elemwise_mul elemwise_sub exp log log_softmax make_loss negative
-    ones_like relu sigmoid sign sqrt square tanh zeros_like
-"""
-
-
-@cache
-def _same_shape_operators() -> set[object]:
-    """Those whose inputs and result all have one shape."""
-    return {OPERATORS[name] for name in _SAME_SHAPE.split() if name in OPERATORS}
 
 
 class _Nowhere(Context):
@@ -61,38 +43,20 @@ def has_open_size(node: Node) -> bool:
     return shape is not None and any(map(_is_open, shape))
 
 
-def _run(
-    node: Node, shapes: Sequence[Shape], device: str, first: torch.dtype, others: torch.dtype
-) -> list[Shape]:
+def _result_shapes(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
     op = node.op
     assert op
-    attributes = dict(call_attributes(node))
-    if "ctx" in op.parsers:
-        attributes["ctx"] = _Nowhere("cpu") if device == "meta" else Context("cpu")
-    dtypes = [first] + [others] * len(shapes)
-    tensors = [
-        torch.zeros(shape, dtype=dtype, device=device) for shape, dtype in zip(shapes, dtypes, strict=False)
-    ]
-    results: Sequence[Tensor] = as_tuple(
-        (op.meta or op.function)(*op.arrange(tensors, attributes), **attributes)
-    )
-    return [tuple(result.shape) for result in results]
-
-
-def _result_shapes(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
-    first = torch.int8 if node.op and node.op.name == "_contrib_dequantize" else torch.float32
+    attributes = call_attributes(node) | ({"ctx": _Nowhere("cpu")} if "ctx" in op.parsers else {})
+    integers = [at for at, (name, _) in enumerate(node.named_inputs()) if name in op.integer_inputs]
     try:
-        return _run(node, shapes, "meta", first, torch.float32)
+        tensors = [
+            torch.zeros(shape, dtype=torch.int32 if at in integers else torch.float32, device="meta")
+            for at, shape in enumerate(shapes)
+        ]
+        results = as_tuple((op.meta or op.function)(*op.arrange(tensors, attributes), **attributes))
     except INPUT_ERRORS as error:
-        try:
-            if "meta" in str(error).lower() and sum(torch.Size(s).numel() for s in shapes) < _REAL_RUN_LIMIT:
-                with torch.random.fork_rng([]):  # the operator needs values
-                    return _run(node, shapes, "cpu", first, torch.float32)
-            if "int" in str(error) and len(shapes) > 1:  # its other inputs may be lengths or indices
-                return _run(node, shapes, "meta", first, torch.int32)
-        except INPUT_ERRORS:
-            pass
         raise failure(f"{node} on the shapes {list(shapes)}", error) from error
+    return [tuple(result.shape) for result in results]
 
 
 class _Solver:
@@ -118,7 +82,7 @@ class _Solver:
     def fix(self, known: Shapes, entry: Entry, shape: Shape, user: Node) -> None:
         """Hands a shape back to the variable or constant that an entry is made from."""
         path = [entry]
-        while path[-1] not in known and path[-1][0].op in _same_shape_operators():
+        while path[-1] not in known and (op := path[-1][0].op) and op.keeps_shape:
             path.append(path[-1][0].inputs[0])
         source = path[-1][0]
         if path[-1] in known or not (source.op is None or source in self.partial):
@@ -144,7 +108,7 @@ class _Solver:
                 return False
         shapes = tuple(known[entry] for entry in node.inputs)
         key = (op, tuple(node.text.items()), shapes, node if node.subgraphs else None)
-        if op in _same_shape_operators() and len(set(shapes)) == 1:
+        if op.keeps_shape and len(set(shapes)) == 1:
             self.memo[key] = [shapes[0]]
         elif key not in self.memo:
             self.memo[key] = _result_shapes(node, shapes)
@@ -154,7 +118,7 @@ class _Solver:
     def fill_inputs(self, known: Shapes, node: Node) -> None:
         op = node.op
         assert op
-        if op in _same_shape_operators():
+        if op.keeps_shape:
             if shape := next((known[entry] for entry in node.inputs if entry in known), None):
                 for entry in node.inputs:
                     self.fix(known, entry, shape, node)
@@ -177,9 +141,9 @@ class _Solver:
                     self.fix(known, entry, tuple(wanted[name]), node)
 
     def fill_subgraph_inputs(self, known: Shapes, node: Node) -> None:
-        assert node.op
+        assert node.op and node.op.subgraph_inputs
         for heads, sources in zip(
-            node.subgraphs, subgraph_inputs(node.op.name, node.attributes), strict=True
+            node.subgraphs, node.op.subgraph_inputs(node.op.defaults | node.attributes), strict=True
         ):
             inner = [inner for inner in in_order(heads) if inner.op is None]
             pairs = [

@@ -1,6 +1,6 @@
 """Gluon: models as blocks that own their parameters."""
 
-from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat._core.paths import submodules
 from mxops.gluon_compat.gluon.block import Block, HybridBlock, SymbolBlock
 from mxops.gluon_compat.gluon.parameter import (
     Constant,

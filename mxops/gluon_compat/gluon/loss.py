@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
+from mxops.gluon_compat._operators.table import OPERATORS, Operator
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.ndarray._array import NDArray, invoke_dense
-from mxops.gluon_compat.operators._table import OPERATORS, Operator
 
 __all__ = [
     "CTCLoss",

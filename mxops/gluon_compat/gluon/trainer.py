@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops.gluon_compat import kvstore as kv
-from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.formats import states
+from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat.gluon.parameter import Parameter, ParameterDict
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.optimizer import _states as states
 from mxops.gluon_compat.optimizer._base import Optimizer
 from mxops.gluon_compat.optimizer._updater import Updater
 

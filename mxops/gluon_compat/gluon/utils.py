@@ -4,18 +4,17 @@ import hashlib
 import itertools
 import math
 import os
-import shutil
-import uuid
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
 from mxops.gluon_compat import ndarray
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._formats.atomic import replacing
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
@@ -61,7 +60,7 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
     """
     if len(arrays) == 0:
         raise AssertionError("clip_global_norm: expected at least one array")
-    tensors = [(array if array.stype == "default" else array.data)._tensor for array in arrays]
+    tensors = [(array if array.stype == "default" else cast(Any, array).data)._tensor for array in arrays]
     device = tensors[0].device
     wide = torch.float64 if any(tensor.dtype == torch.float64 for tensor in tensors) else torch.float32
     flat = [tensor.reshape(-1).to(wide) for tensor in tensors]
@@ -155,23 +154,22 @@ def _fetch(url: str, target: str, sha1_hash: str | None, verify_ssl: bool) -> No
     context = ssl.create_default_context()
     if not verify_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-    partial = Path(f"{target}.{uuid.uuid4()}")
     try:
         with (
             urllib.request.urlopen(url, timeout=_SECONDS_OF_SILENCE, context=context) as response,
-            partial.open("wb") as file,
+            replacing(target) as file,
         ):
-            shutil.copyfileobj(response, file)
+            digest = hashlib.sha1(usedforsecurity=False)
+            while chunk := response.read(1 << 20):
+                digest.update(chunk)
+                file.write(chunk)
             if response.length:
                 raise RuntimeError(f"{url} broke off {response.length} bytes before its end")
-        if sha1_hash and not check_sha1(partial, sha1_hash):
-            raise UserWarning(f"what {url} sent does not have the SHA-1 hash {sha1_hash}")
-        partial.replace(target)
+            if sha1_hash and digest.hexdigest() != sha1_hash:
+                raise UserWarning(f"what {url} sent does not have the SHA-1 hash {sha1_hash}")
     except urllib.error.HTTPError as error:
         error.close()
         raise RuntimeError(f"{url} answered {error.code} {error.reason}") from None
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def download(

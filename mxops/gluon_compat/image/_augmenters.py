@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from mxops.gluon_compat import ndarray as nd
+from mxops.gluon_compat._operators.classic.image import EIGENVALUES, EIGENVECTORS
 from mxops.gluon_compat.image import _pixels
 from mxops.gluon_compat.image._pixels import Size
 from mxops.gluon_compat.ndarray import NDArray
-from mxops.gluon_compat.operators.image import EIGENVALUES, EIGENVECTORS
 
 LUMA = (0.299, 0.587, 0.114)
 # Statistics of the colours in ImageNet.

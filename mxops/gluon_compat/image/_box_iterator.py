@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat.formats.pictures import pillow
+from mxops.gluon_compat._formats.pictures import pillow
 from mxops.gluon_compat.image._augmenters import MEAN, STD
 from mxops.gluon_compat.image._box_augmenters import CreateDetAugmenter, Labelled
 from mxops.gluon_compat.image._iterator import ImageIter, Path, Sample

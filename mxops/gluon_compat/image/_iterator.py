@@ -9,9 +9,10 @@ import torch
 
 from mxops.gluon_compat import ndarray as nd
 from mxops.gluon_compat import recordio
-from mxops.gluon_compat.base import MXNetError, numeric_types
-from mxops.gluon_compat.context import current_context
-from mxops.gluon_compat.formats.listings import read_image_list
+from mxops.gluon_compat._core.context import current_context
+from mxops.gluon_compat._core.dtypes import numeric_types
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.listings import read_image_list
 from mxops.gluon_compat.image._augmenters import CreateAugmenter
 from mxops.gluon_compat.image._pixels import decode_from
 from mxops.gluon_compat.io.io import DataBatch, DataIter

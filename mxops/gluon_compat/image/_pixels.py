@@ -15,11 +15,12 @@ import torch
 from torch.nn import functional
 
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat.context import cpu
+from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._core.context import cpu
+from mxops.gluon_compat._operators.classic.image_files import decoded
+from mxops.gluon_compat._operators.classic.image_resize import choose_method
 from mxops.gluon_compat.ndarray import NDArray
-from mxops.gluon_compat.ndarray._array import unwrap, wrap, wrap_result
-from mxops.gluon_compat.operators.image_files import decoded
-from mxops.gluon_compat.operators.image_resize import choose_method
+from mxops.gluon_compat.ndarray._array import wrap, wrap_result
 
 Size = Sequence[int]
 Cropped = tuple[NDArray, tuple[int, int, int, int]]

@@ -1,5 +1,6 @@
 """Augmenters and the iterator for images with boxes."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.image._box_augmenters import (
     CreateDetAugmenter,
     CreateMultiRandCropAugmenter,
@@ -23,3 +24,4 @@ __all__ = [
     "DetRandomSelectAug",
     "ImageDetIter",
 ]
+_publish(__name__)

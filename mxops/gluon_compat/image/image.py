@@ -1,5 +1,6 @@
 """Functions, augmenters and the iterator for plain images."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.image._augmenters import (
     Augmenter,
     BrightnessJitterAug,
@@ -75,3 +76,4 @@ __all__ = [
     "resize_short",
     "scale_down",
 ]
+_publish(__name__)

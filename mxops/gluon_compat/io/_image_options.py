@@ -4,9 +4,9 @@ import dataclasses
 import warnings
 from typing import Any, Literal
 
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.operators._attributes import Shape, parser_for
-from mxops.gluon_compat.operators.image_resize import BY_CHANCE, BY_DIRECTION, LANCZOS
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.attributes import Shape, parser_for
+from mxops.gluon_compat._operators.classic.image_resize import BY_CHANCE, BY_DIRECTION, LANCZOS
 
 # They tune MXNet's buffers and logs, and do not change a batch.
 _WITHOUT_EFFECT = {"ctx", "device_id", "prefetch_buffer", "shuffle_chunk_size", "verbose"}

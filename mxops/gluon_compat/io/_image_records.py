@@ -13,11 +13,11 @@ from torch import Tensor
 
 from mxops.gluon_compat import ndarray as nd
 from mxops.gluon_compat import recordio
-from mxops.gluon_compat._dtypes import torch_dtype
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import cpu
-from mxops.gluon_compat.formats import listings, pictures
-from mxops.gluon_compat.formats.records import RecordFile
+from mxops.gluon_compat._core.context import cpu
+from mxops.gluon_compat._core.dtypes import torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats import listings, pictures
+from mxops.gluon_compat._formats.records import RecordFile
 from mxops.gluon_compat.io._file_iterator import MXDataIter
 from mxops.gluon_compat.io._image_options import ImageOptions, parse_options
 from mxops.gluon_compat.io._image_steps import augmented

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.classic.image import EIGENVALUES, EIGENVECTORS
+from mxops.gluon_compat._operators.classic.image_resize import CUBIC, LANCZOS, NEAREST, choose_method, resize
 from mxops.gluon_compat.io._image_options import ImageOptions
-from mxops.gluon_compat.operators.image import EIGENVALUES, EIGENVECTORS
-from mxops.gluon_compat.operators.image_resize import CUBIC, LANCZOS, NEAREST, choose_method, resize
 
 _CROP_ATTEMPTS = 10
 # MXNet's iterator gives red the weight of blue, and blue that of red.

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, torch_dtype
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import cpu
-from mxops.gluon_compat.formats.csv import read_csv
-from mxops.gluon_compat.formats.idx import read_idx
-from mxops.gluon_compat.formats.libsvm import SparseRows, read_libsvm, rows_of_part
+from mxops.gluon_compat._core.context import cpu
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.csv import read_csv
+from mxops.gluon_compat._formats.idx import read_idx
+from mxops.gluon_compat._formats.libsvm import SparseRows, read_libsvm, rows_of_part
+from mxops.gluon_compat._operators.attributes import Shape, is_none, parser_for
 from mxops.gluon_compat.io._file_iterator import MXDataIter
 from mxops.gluon_compat.io._text_shuffle import shuffled_order
 from mxops.gluon_compat.io.io import DataDesc
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 from mxops.gluon_compat.ndarray.sparse._arrays import from_parts
-from mxops.gluon_compat.operators._attributes import Shape, is_none, parser_for
 
 # They tune MXNet's threads and buffers, or old examples pass them, and they do not change a batch.
 _WITHOUT_EFFECT = {"ctx", "device_id", "input_shape", "prefetch_buffer", "preprocess_threads", "verbose"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.io.utils import _init_data, _take
 from mxops.gluon_compat.ndarray import NDArray
 
@@ -340,12 +340,3 @@ class PrefetchingIter(_Relay):
         if not self.iter_next():
             raise StopIteration
         return self.current_batch
-
-
-def __getattr__(name: str) -> Any:
-    """The iterators over files. They import this module, so it cannot import them at its top."""
-    from mxops.gluon_compat import io
-
-    if name not in io.__all__:
-        raise AttributeError(f"mxops.gluon_compat does not have mxnet.io.io.{name}")
-    return getattr(io, name)

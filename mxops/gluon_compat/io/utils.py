@@ -39,7 +39,7 @@ def _init_data(data: Any, allow_empty: bool, default_name: str) -> list[tuple[st
     return [(name, _as_array(name, named[name])) for name in sorted(named)]
 
 
-def _take(array: NDArray, axis: int, positions: np.ndarray) -> NDArray:
+def _take(array: Any, axis: int, positions: np.ndarray) -> NDArray:
     """A copy. Only CSR arrays stay sparse."""
     if array.stype == "csr":
         matrix = array.asscipy()

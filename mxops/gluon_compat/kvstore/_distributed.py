@@ -17,7 +17,7 @@ from torch import Tensor
 from mxops.ddp._codes import Code, Kind, Round, Status
 from mxops.ddp._exchange import ThresholdExchange, all_gather, why_cut_off
 from mxops.ddp._layout import Entry
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
 from mxops.gluon_compat.kvstore.kvstore import ByKey, Key, KVStore
 from mxops.gluon_compat.ndarray._array import NDArray, wrap

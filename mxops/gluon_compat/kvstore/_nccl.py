@@ -4,7 +4,8 @@ import torch
 import torch.cuda.nccl
 from torch import Tensor
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.unstable import HAS_NCCL
 from mxops.gluon_compat.kvstore.kvstore import ByKey, KVStore
 
 
@@ -14,7 +15,7 @@ def _on_distinct_gpus(tensors: list[Tensor]) -> bool:
 
 class NcclStore(KVStore):
     def __init__(self, name: str) -> None:
-        if not torch.cuda.is_available() or not hasattr(torch._C, "_nccl_reduce"):
+        if not torch.cuda.is_available() or not HAS_NCCL:
             raise MXNetError(
                 f"the store '{name}' needs a GPU and NCCL, and torch {torch.__version__} finds "
                 f"{'no NCCL' if torch.cuda.is_available() else 'no GPU'}; use 'device' or 'local'"

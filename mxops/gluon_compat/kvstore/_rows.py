@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.ndarray.sparse import zeros
 
 Rows = tuple[Tensor, Tensor]  # values, and their sorted row numbers
 
@@ -37,8 +38,6 @@ def select_rows(array: NDArray, row_ids: NDArray) -> Rows:
 
 
 def from_rows(parts: Rows, like: NDArray, ctx: Context) -> NDArray:
-    from mxops.gluon_compat.ndarray.sparse import zeros
-
     array = zeros("row_sparse", like.shape, ctx, like.dtype)
     array._set_parts(parts)
     return array

@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
 
 __all__ = ["KVStoreBase", "create"]
@@ -61,6 +62,10 @@ class KVStoreBase:
         raise self._lacks("num_workers")
 
 
+# The stores build on this module, so the package enters the function that makes them.
+_BUILT_IN: list[Callable[[str], Any]] = []
+
+
 def create(name: str = "local") -> Any:
     """A new store.
 
@@ -72,21 +77,4 @@ def create(name: str = "local") -> Any:
     name = name.lower()
     if name in KVStoreBase.kv_registry:
         return KVStoreBase.kv_registry[name]()
-    if name in ("horovod", "byteps"):
-        raise NotImplementedError(f"the store '{name}' is not implemented; use 'dist_sync'")
-    if "dist" in name:
-        if "_async" in name:
-            raise NotImplementedError(
-                f"the store '{name}' needs parameter servers, which torch.distributed does not have; "
-                "use 'dist_sync'"
-            )
-        from mxops.gluon_compat.kvstore._distributed import DistributedStore
-
-        return DistributedStore(name)
-    if "nccl" in name:
-        from mxops.gluon_compat.kvstore._nccl import NcclStore
-
-        return NcclStore(name)
-    from mxops.gluon_compat.kvstore.kvstore import KVStore
-
-    return KVStore(name)
+    return _BUILT_IN[0](name)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 import mxops
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.formats import states
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.kvstore._rows import from_rows, select_rows, sum_rows
 from mxops.gluon_compat.kvstore.base import KVStoreBase
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.optimizer import _states as states
 from mxops.gluon_compat.optimizer._base import Optimizer
 from mxops.gluon_compat.optimizer._updater import Updater
 

@@ -1,6 +1,7 @@
 """Running measures of how well predictions match labels."""
 
 from mxops.gluon_compat import ndarray as ndarray  # GluonTS imports it from here
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.metric._base import (
     CompositeEvalMetric,
     CustomMetric,
@@ -11,9 +12,13 @@ from mxops.gluon_compat.metric._base import (
     np,
     register,
 )
-from mxops.gluon_compat.metric._classification import F1, MCC, PCC, Accuracy, TopKAccuracy
 from mxops.gluon_compat.metric._classification import (
-    _BinaryClassificationMetrics as _BinaryClassificationMetrics,
+    F1,
+    MCC,
+    PCC,
+    Accuracy,
+    TopKAccuracy,
+    _BinaryClassificationMetrics,
 )
 from mxops.gluon_compat.metric._losses import (
     Caffe,
@@ -23,7 +28,7 @@ from mxops.gluon_compat.metric._losses import (
     Perplexity,
     Torch,
 )
-from mxops.gluon_compat.metric._regression import MAE, MSE, RMSE, PearsonCorrelation
+from mxops.gluon_compat.metric._regression import MAE, MSE, RMSE, PearsonCorrelation, _Moments
 
 __all__ = [
     "F1",
@@ -50,3 +55,4 @@ __all__ = [
     "np",
     "register",
 ]
+_publish(__name__, _BinaryClassificationMetrics, _Moments)

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 import mxops
+from mxops.gluon_compat._operators.checks import wrap_axis
 from mxops.gluon_compat.metric._base import (
     EvalMetric,
     Names,
@@ -16,7 +17,6 @@ from mxops.gluon_compat.metric._base import (
     read_pairs,
     register,
 )
-from mxops.gluon_compat.operators._checks import wrap_axis
 
 
 def _classes(label: np.ndarray, pred: np.ndarray, axis: int = 1) -> tuple[np.ndarray, np.ndarray]:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from mxops.gluon_compat._operators.checks import wrap_axis
 from mxops.gluon_compat.metric._base import EvalMetric, Names, alias, listed, read, read_pairs, register
-from mxops.gluon_compat.operators._checks import wrap_axis
 
 
 @register

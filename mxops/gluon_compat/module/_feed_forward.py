@@ -7,16 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat import model
+from mxops.gluon_compat._core.context import Context, cpu
 from mxops.gluon_compat.callback import LogValidationMetricsCallback
-from mxops.gluon_compat.context import Context, cpu
 from mxops.gluon_compat.io import NDArrayIter, ResizeIter
-from mxops.gluon_compat.model import Params
 from mxops.gluon_compat.module.base_module import _UNIFORM, BaseModule, _as_metric
 from mxops.gluon_compat.module.bucketing_module import BucketingModule
 from mxops.gluon_compat.module.module import Module
 from mxops.gluon_compat.ndarray import NDArray
-from mxops.gluon_compat.symbol import Symbol
+from mxops.gluon_compat.symbol import Symbol, _checkpoints
+from mxops.gluon_compat.symbol._checkpoints import Params
 
 _LOG_VALIDATION = LogValidationMetricsCallback()
 
@@ -162,13 +161,13 @@ class FeedForward:
         epoch = self.num_epoch if epoch is None else epoch
         if epoch is None or self.arg_params is None:
             raise AssertionError("save needs an epoch, and a model that has parameters")
-        model.save_checkpoint(
+        _checkpoints.save_checkpoint(
             prefix, epoch, self.symbol, self.arg_params, self.aux_params or {}, remove_amp_cast
         )
 
     @staticmethod
     def load(prefix: Any, epoch: int, ctx: Any = None, **kwargs: Any) -> "FeedForward":
-        symbol, args, states = model.load_checkpoint(prefix, epoch)
+        symbol, args, states = _checkpoints.load_checkpoint(prefix, epoch)
         return FeedForward(symbol, ctx, arg_params=args, aux_params=states, begin_epoch=epoch, **kwargs)
 
     @staticmethod

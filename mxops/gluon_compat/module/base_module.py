@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 
 from mxops.gluon_compat import metric, ndarray
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.initializer import Uniform
 from mxops.gluon_compat.io import DataBatch
-from mxops.gluon_compat.model import BatchEndParam, Params, _read_params, _write_params
 from mxops.gluon_compat.module._inputs import _check_input_names, _parse_data_desc
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.symbol._checkpoints import BatchEndParam, Params, _read_params, _write_params
 
 __all__ = ["BaseModule", "_check_input_names", "_parse_data_desc"]
 
@@ -353,3 +354,6 @@ class BaseModule:
     def update_metric(self, eval_metric: Any, labels: Any, pre_sliced: bool = False) -> None:
         """With `pre_sliced`, `labels` has a list for each context."""
         raise _undefined(self, "update_metric")
+
+
+_publish(__name__)

@@ -4,13 +4,14 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from mxops.gluon_compat import model, ndarray, symbol
-from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.model import Params
+from mxops.gluon_compat import ndarray, symbol
+from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat.module.base_module import _SLOW_RATE, _UNIFORM, BaseModule
 from mxops.gluon_compat.module.module import _CPU, Module
 from mxops.gluon_compat.name import NameManager
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.symbol import _checkpoints
+from mxops.gluon_compat.symbol._checkpoints import Params
 
 __all__ = ["BucketingModule"]
 
@@ -227,7 +228,7 @@ class BucketingModule(BaseModule):
         """Writes the parameters, PREFIX-KEY-symbol.json for each bucket, and the keys as PREFIX.buckets."""
         self._require()
         keys = ndarray.array(list(self._buckets), dtype="int32")
-        self.save_params(model._epoch_path(prefix, epoch, "params"))
+        self.save_params(_checkpoints._epoch_path(prefix, epoch, "params"))
         for key, module in self._buckets.items():
             module.symbol.save(f"{prefix}-{key}-symbol.json", remove_amp_cast)
         ndarray.save(f"{prefix}.buckets", keys)
@@ -239,7 +240,7 @@ class BucketingModule(BaseModule):
         """From the files of `save_checkpoint`. `sym_gen` gives the input names, and any other bucket."""
         keys = [int(key) for array in ndarray.load(f"{prefix}.buckets") for key in array.asnumpy().ravel()]
         symbols = {key: symbol.load(f"{prefix}-{key}-symbol.json") for key in keys}
-        params = model.load_params(prefix, epoch)
+        params = _checkpoints.load_params(prefix, epoch)
         return BucketingModule.load_dict(symbols, sym_gen, default_bucket_key, *params, **kwargs)
 
     @staticmethod

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mxops.gluon_compat import autograd, ndarray
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, cpu
+from mxops.gluon_compat._core.context import Context, cpu
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.executor import Executor
 from mxops.gluon_compat.executor_manager import _split_input_slice
 from mxops.gluon_compat.io import DataDesc

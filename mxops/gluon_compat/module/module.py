@@ -7,20 +7,19 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from mxops.gluon_compat import kvstore as kv
-from mxops.gluon_compat import model
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, cpu
-from mxops.gluon_compat.formats import states as state_files
+from mxops.gluon_compat._core.context import Context, cpu
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.initializer import InitDesc
 from mxops.gluon_compat.io import DataDesc
-from mxops.gluon_compat.model import Params
 from mxops.gluon_compat.module import _updates
 from mxops.gluon_compat.module._inputs import _check_input_names, _parse_data_desc, with_shapes
 from mxops.gluon_compat.module.base_module import _SLOW_RATE, _UNIFORM, BaseModule
 from mxops.gluon_compat.module.executor_group import DataParallelExecutorGroup, _copy
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.optimizer import Optimizer, Updater
-from mxops.gluon_compat.symbol import Symbol
+from mxops.gluon_compat.optimizer import _states as state_files
+from mxops.gluon_compat.symbol import Symbol, _checkpoints
+from mxops.gluon_compat.symbol._checkpoints import Params
 
 __all__ = ["Module"]
 
@@ -109,11 +108,11 @@ class Module(BaseModule):
     @staticmethod
     def load(prefix: Any, epoch: int, load_optimizer_states: bool = False, **kwargs: Any) -> "Module":
         """From the files of `save_checkpoint`. It is not bound yet; `kwargs` go to the constructor."""
-        symbol, arg_params, aux_params = model.load_checkpoint(prefix, epoch)
+        symbol, arg_params, aux_params = _checkpoints.load_checkpoint(prefix, epoch)
         module = Module(symbol, **kwargs)
         module._arg_params, module._aux_params, module.params_initialized = arg_params, aux_params, True
         if load_optimizer_states:
-            module._preload_opt_states = model._epoch_path(prefix, epoch, "states")
+            module._preload_opt_states = _checkpoints._epoch_path(prefix, epoch, "states")
         return module
 
     def save_checkpoint(
@@ -122,9 +121,9 @@ class Module(BaseModule):
         """Writes PREFIX-symbol.json, PREFIX-EPOCH.params and, if asked, PREFIX-EPOCH.states."""
         if save_optimizer_states:
             self._require(optimizer=True)
-        model.save_checkpoint(prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast)
+        _checkpoints.save_checkpoint(prefix, epoch, self._symbol, *self.get_params(), remove_amp_cast)
         if save_optimizer_states:
-            path = model._epoch_path(prefix, epoch, "states")
+            path = _checkpoints._epoch_path(prefix, epoch, "states")
             self.save_optimizer_states(path)
             logging.info('Saved optimizer state to "%s"', path)
 

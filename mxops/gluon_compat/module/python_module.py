@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops.gluon_compat import ndarray
-from mxops.gluon_compat.model import Params
 from mxops.gluon_compat.module.base_module import _SLOW_RATE, _UNIFORM, BaseModule, _undefined
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.symbol._checkpoints import Params
 
 __all__ = ["PythonLossModule", "PythonModule"]
 

@@ -6,10 +6,10 @@ from collections import Counter
 from typing import Any
 
 from mxops.gluon_compat.io import DataDesc
-from mxops.gluon_compat.model import Params
 from mxops.gluon_compat.module.base_module import _SLOW_RATE, _UNIFORM, BaseModule
 from mxops.gluon_compat.module.module import Module, _check_values
 from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.symbol._checkpoints import Params
 
 __all__ = ["SequentialModule"]
 

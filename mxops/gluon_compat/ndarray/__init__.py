@@ -1,5 +1,6 @@
 """Arrays, and the operators on them."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import _internal, contrib, image, linalg, ndarray, op, random, sparse, utils
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
 from mxops.gluon_compat.ndarray._namespace import fill
@@ -11,3 +12,4 @@ __all__ = ["CachedOp", "_internal", "contrib", "image", "linalg", "op", "random"
 __all__ += ndarray.__all__
 __all__ += utils.__all__
 __getattr__ = fill(globals(), "")
+_publish(__name__)

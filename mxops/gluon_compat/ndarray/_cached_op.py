@@ -5,13 +5,14 @@ from typing import Any
 
 from torch import Tensor
 
+from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, lower
 from mxops.gluon_compat._graph.nodes import Entry, entry_name, in_order
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, current_context
-from mxops.gluon_compat.ndarray._array import NDArray, invoke, unwrap, wrap_result
-from mxops.gluon_compat.operators._attributes import Shape
+from mxops.gluon_compat._operators.attributes import Shape
+from mxops.gluon_compat.ndarray._array import NDArray, invoke, wrap_result
 
 _SPECIALISATIONS = 64
 

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import torch
 
-from mxops.gluon_compat import _dtypes
-from mxops.gluon_compat._dtypes import torch_dtype
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, _context_of, current_context
+from mxops.gluon_compat._core import dtypes as _dtypes
+from mxops.gluon_compat._core.context import Context, context_of, current_context
+from mxops.gluon_compat._core.dtypes import torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray._array import NDArray, invoke, wrap
-from mxops.gluon_compat.operators._table import OPERATORS
 
 __all__ = [
     "arange",
@@ -162,7 +162,7 @@ def from_dlpack(dlpack: Any) -> NDArray:
     if not tensor.is_contiguous():
         raise MXNetError(f"from_dlpack: expected contiguous memory, got the strides {tensor.stride()}")
     torch_dtype(tensor.dtype)
-    return wrap(tensor, _context_of(tensor.device))
+    return wrap(tensor, context_of(tensor.device))
 
 
 def from_numpy(ndarray: np.ndarray, zero_copy: bool = True, array_cls: type = NDArray) -> NDArray:
@@ -178,4 +178,4 @@ def from_numpy(ndarray: np.ndarray, zero_copy: bool = True, array_cls: type = ND
         warnings.filterwarnings("ignore", "The given NumPy array is not writable")
         tensor = torch.from_numpy(ndarray.view(np.uint16) if dtype is torch.bfloat16 else ndarray).view(dtype)
     ndarray.flags.writeable = False
-    return wrap(tensor, _context_of(tensor.device))
+    return wrap(tensor, context_of(tensor.device))

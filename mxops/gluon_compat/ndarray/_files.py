@@ -1,48 +1,17 @@
-"""Arrays to and from the records of MXNet's files and pickles."""
+"""`nd.save` and `nd.load`."""
 
 import io
 import os
 from typing import Any, BinaryIO
 
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import cpu, gpu, num_gpus
-from mxops.gluon_compat.formats.arrays import Record, read_file, read_record, write_file, write_record
-from mxops.gluon_compat.formats.atomic import replacing
-from mxops.gluon_compat.ndarray import sparse
-from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat._arrays.records import from_record, to_record
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._formats.arrays import read_file, write_file
+from mxops.gluon_compat._formats.atomic import replacing
+from mxops.gluon_compat.ndarray._array import NDArray
 
 Path = str | os.PathLike[str]
-
-
-def _record(array: NDArray) -> Record:
-    device = array._ctx.device_typeid, array._ctx.device_id
-    if array.stype != "default":
-        return Record(array.stype, array.shape, array._parts(), device, False)
-    return Record("default", array.shape, [array._tensor], device, modes.numpy_shapes)
-
-
-def _array(record: Record) -> NDArray:
-    """On the GPU that it was saved from, if there is one, and otherwise on cpu(0)."""
-    device_type, device_id = record.device
-    ctx = gpu(device_id) if device_type == gpu().device_typeid and 0 <= device_id < num_gpus() else cpu()
-    parts = [part.to(ctx._device) for part in record.parts]
-    if record.stype == "default":
-        return wrap(parts[0], ctx)
-    return sparse._from_parts(record.stype, record.shape, parts, ctx)
-
-
-def to_bytes(array: NDArray) -> bytearray:
-    record, buffer = _record(array), io.BytesIO()
-    write_record(buffer, record._replace(numpy_shapes=record.numpy_shapes or not record.shape))
-    return bytearray(buffer.getbuffer())
-
-
-def from_bytes(raw: bytes | bytearray) -> NDArray:
-    try:
-        return _array(read_record(io.BytesIO(raw)))
-    except MXNetError as error:
-        raise MXNetError(f"cannot unpickle an array: {error}") from None
 
 
 def save(fname: Path, data: NDArray | list[NDArray] | dict[str, NDArray]) -> None:
@@ -56,7 +25,7 @@ def save(fname: Path, data: NDArray | list[NDArray] | dict[str, NDArray]) -> Non
             if not isinstance(item, kind):
                 raise TypeError(f"save: expected {kind.__name__}, got {type(item).__name__}")
     # Outside mx.np_shape(), the format has no rank 0.
-    records = [r if r.shape or r.numpy_shapes else r._replace(shape=(1,)) for r in map(_record, arrays)]
+    records = [r if r.shape or r.numpy_shapes else r._replace(shape=(1,)) for r in map(to_record, arrays)]
     try:
         with replacing(os.fspath(fname)) as file:
             write_file(file, records, names)
@@ -71,7 +40,7 @@ def _read(file: BinaryIO, source: str) -> Any:
             raise MXNetError("it was saved with numpy's shapes, so load it within mx.np_shape(True)")
     except MXNetError as error:
         raise MXNetError(f"cannot load {source}: {error}") from None
-    arrays = list(map(_array, records))
+    arrays = [from_record(NDArray, record) for record in records]
     return dict(zip(names, arrays, strict=True)) if names else arrays
 
 

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat.base import MXNetError, integer_types, numeric_types
+from mxops.gluon_compat._core.dtypes import integer_types, numeric_types
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray._array import NDArray, make_function
-from mxops.gluon_compat.operators._table import OPERATORS
+from mxops.gluon_compat.ndarray._creation import array
 
 __all__ = [
     "add",
@@ -97,8 +99,6 @@ def histogram(a: NDArray, bins: "int | NDArray" = 10, range: tuple[float, float]
         raise ValueError(f"histogram: expected an integer or an NDArray as bins, got {type(bins).__name__}")
     if range is not None:
         return _histogram(a, bin_cnt=bins, range=range)
-    from mxops.gluon_compat.ndarray import array
-
     counts, edges = np.histogram(a.asnumpy(), bins)
     return array(counts), array(edges)
 

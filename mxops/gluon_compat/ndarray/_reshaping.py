@@ -5,19 +5,15 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from mxops.gluon_compat._expression import Expression
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.operators import reshaping
-from mxops.gluon_compat.operators._table import OPERATORS
+from mxops.gluon_compat._arrays.array import Array
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._operators.classic import reshaping
+from mxops.gluon_compat._operators.table import OPERATORS
 
 
-class Reshaping(Expression):
+class Reshaping(Array, is_mixin=True):
     __slots__ = ()
-
-    def _run(self, name: str, *others: Any, out: Any = None, **attributes: Any) -> Any:
-        op = OPERATORS[name]
-        return self._apply(op, (self, *others), op.parse(attributes), out)
 
     def reshape(self, *shape: Any, **kwargs: Any) -> Any:
         """A view. It takes a tuple or separate sizes, `shape=` and `reverse=`, and `nd.reshape`'s codes."""

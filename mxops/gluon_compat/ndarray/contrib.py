@@ -6,8 +6,10 @@ from typing import Any
 
 import torch
 
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, current_context
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import as_lists, leaves_of
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import _contrib_updates, op
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 from mxops.gluon_compat.ndarray._contrib_updates import *  # noqa: F403
@@ -18,17 +20,14 @@ __all__ += _contrib_updates.__all__
 
 
 def _flat(nested: Any, what: str) -> list[NDArray]:
-    if isinstance(nested, NDArray):
-        return [nested]
-    if not isinstance(nested, list | tuple):
-        raise AssertionError(
-            f"expected an NDArray or nested lists of them as {what}, got {type(nested).__name__}"
-        )
-    return [array for item in nested for array in _flat(item, what)]
+    arrays = leaves_of(nested)
+    if others := [type(leaf).__name__ for leaf in arrays if not isinstance(leaf, NDArray)]:
+        raise AssertionError(f"expected an NDArray or nested lists of them as {what}, got {others[0]}")
+    return arrays
 
 
 def _like(nested: Any, arrays: Iterator[NDArray]) -> Any:
-    return next(arrays) if isinstance(nested, NDArray) else [_like(item, arrays) for item in nested]
+    return as_lists(lambda _: next(arrays), nested)
 
 
 def _rows(array: NDArray) -> list[NDArray]:
@@ -126,3 +125,4 @@ def rand_zipfian(
 
 
 __getattr__ = fill(globals(), "_contrib_")
+_publish(__name__)

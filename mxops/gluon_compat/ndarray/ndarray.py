@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, STORAGE_FLAGS, TYPE_FLAGS
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, STORAGE_FLAGS, TYPE_FLAGS
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import _creation, _functions
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray._creation import *  # noqa: F403
@@ -19,3 +20,4 @@ _STORAGE_TYPE_ID_TO_STR = {number: stype for stype, number in _STORAGE_TYPE_STR_
 __all__ = ["_DTYPE_MX_TO_NP", "_DTYPE_NP_TO_MX", "_GRAD_REQ_MAP", "NDArray"]
 __all__ += _creation.__all__
 __all__ += _functions.__all__
+_publish(__name__)

@@ -3,7 +3,8 @@
 import sys
 from typing import Any
 
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import _creation, sparse
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray._files import load, load_frombuffer, save
@@ -34,3 +35,6 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     ):
         return _creation.array(source_array, ctx, dtype)
     return sparse.array(source_array, ctx, dtype)
+
+
+_publish(__name__)

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.classic import _update_rules as rules
 from mxops.gluon_compat.ndarray._array import NDArray
-from mxops.gluon_compat.operators import _update_rules as rules
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
 from mxops.gluon_compat.optimizer._ruled import (
     MasterAware,

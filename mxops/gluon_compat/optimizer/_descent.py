@@ -5,8 +5,8 @@ from typing import Any
 
 import torch
 
+from mxops.gluon_compat._operators.classic import _update_rules as rules
 from mxops.gluon_compat.ndarray._array import NDArray
-from mxops.gluon_compat.operators import _update_rules as rules
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
 from mxops.gluon_compat.optimizer._ruled import (
     MasterAware,

@@ -8,11 +8,12 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._dtypes import torch_dtype
-from mxops.gluon_compat._row_updates import all_rows, update_rows
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays.row_updates import all_rows, update_rows
+from mxops.gluon_compat._core.dtypes import torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.classic._update_rules import Rule, run
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
-from mxops.gluon_compat.operators._update_rules import Rule, run
+from mxops.gluon_compat.ndarray.sparse import zeros
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
 
 Step = tuple[Rule, dict[str, Any]]
@@ -37,8 +38,6 @@ def zeros_like(weight: NDArray, stype: str = "default", dtype: Any = None, shape
     shape, dtype, ctx = shape or weight.shape, dtype or weight.dtype, weight.context
     if stype == "default":
         return wrap(torch.zeros(shape, dtype=torch_dtype(dtype), device=ctx._device), ctx)
-    from mxops.gluon_compat.ndarray.sparse import zeros
-
     return zeros(stype, shape, ctx, dtype)
 
 

@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.optimizer import _states
 from mxops.gluon_compat.optimizer._base import Index, Optimizer
 from mxops.gluon_compat.optimizer._ruled import RuledOptimizer
 
@@ -64,18 +65,14 @@ class Updater:
 
     def get_states(self, dump_optimizer: bool = False) -> bytes:
         """A pickle that MXNet can read too."""
-        from mxops.gluon_compat.formats import states  # it needs the optimizers
-
-        return states.dumps((self.states, self.optimizer) if dump_optimizer else self.states)
+        return _states.dumps((self.states, self.optimizer) if dump_optimizer else self.states)
 
     def set_states(self, states: bytes) -> None:
         """From `get_states`. If those hold an optimizer, it replaces this one."""
         self._restore(states, "the optimizer states")
 
     def _restore(self, content: bytes, source: str) -> None:
-        from mxops.gluon_compat.formats import states
-
-        self.states, optimizer = states.loads(content, source)
+        self.states, optimizer = _states.loads(content, source)
         self.states_synced = dict.fromkeys(self.states, False)
         if optimizer is not None:
             self.optimizer = optimizer

@@ -1,5 +1,6 @@
 """The optimizers, at the path by which MXNet's pickles name them."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import abs as NDabs
 from mxops.gluon_compat.optimizer._adaptive import (
     FTML,
@@ -44,3 +45,4 @@ __all__ = [
 ]
 
 create, register = Optimizer.create_optimizer, Optimizer.register
+_publish(__name__)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from mxops.gluon_compat import symbol
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.rnn._cell import BaseRNNCell, RNNParams, Steps, Weights, arranged
 from mxops.gluon_compat.symbol import Symbol

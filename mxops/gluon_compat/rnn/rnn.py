@@ -6,10 +6,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops.gluon_compat.callback import _every
-from mxops.gluon_compat.model import Params, load_checkpoint, save_checkpoint
 from mxops.gluon_compat.rnn._cell import BaseRNNCell
 from mxops.gluon_compat.rnn._composed import packed, unpacked
 from mxops.gluon_compat.symbol import Symbol, var
+from mxops.gluon_compat.symbol._checkpoints import Params, load_checkpoint, save_checkpoint
 
 __all__ = ["do_rnn_checkpoint", "load_rnn_checkpoint", "rnn_unroll", "save_rnn_checkpoint"]
 

@@ -1,5 +1,6 @@
 """All the cells, under MXNet's path."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.rnn._cell import BaseRNNCell, RNNParams
 from mxops.gluon_compat.rnn._composed import (
     BidirectionalCell,
@@ -38,3 +39,4 @@ __all__ = [
     "SequentialRNNCell",
     "ZoneoutCell",
 ]
+_publish(__name__)

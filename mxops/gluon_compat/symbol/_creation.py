@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat._dtypes import STORAGE_FLAGS, TYPE_FLAGS, torch_dtype
+from mxops.gluon_compat._core.dtypes import STORAGE_FLAGS, TYPE_FLAGS, numeric_types, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph import serial
-from mxops.gluon_compat.base import MXNetError, numeric_types
-from mxops.gluon_compat.operators._attributes import as_text
+from mxops.gluon_compat._operators.attributes import as_text
 from mxops.gluon_compat.symbol import _internal
 from mxops.gluon_compat.symbol._symbol import Symbol, variable
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from mxops.gluon_compat._expression import fill_namespace
+from mxops.gluon_compat._graph.expression import fill_namespace
 from mxops.gluon_compat.symbol._symbol import make_function
 
 

@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from mxops.gluon_compat import attribute
-from mxops.gluon_compat import name as naming
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, dtype_name, torch_dtype
-from mxops.gluon_compat._expression import Expression, add_methods, describe
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, dtype_name, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError, NotImplementedForSymbol
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.scopes import AttrScope, NameManager
+from mxops.gluon_compat._formats.atomic import replacing
 from mxops.gluon_compat._graph import dtypes, serial, shapes
+from mxops.gluon_compat._graph.expression import Expression, add_methods, describe
 from mxops.gluon_compat._graph.nodes import (
     Entry,
     Node,
@@ -21,12 +24,8 @@ from mxops.gluon_compat._graph.nodes import (
     in_order,
     variables,
 )
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError, NotImplementedForSymbol
-from mxops.gluon_compat.context import Context, current_context
-from mxops.gluon_compat.formats.atomic import replacing
-from mxops.gluon_compat.operators._attributes import as_text, is_none
-from mxops.gluon_compat.operators._table import HINTS, OPERATORS, Attributes, Operator
+from mxops.gluon_compat._operators.attributes import as_text, is_none
+from mxops.gluon_compat._operators.table import HINTS, OPERATORS, Attributes, Operator
 
 if TYPE_CHECKING:
     from mxops.gluon_compat.executor import Executor
@@ -359,7 +358,7 @@ def _only_head(symbol: Symbol) -> Entry:
 
 
 def variable(name: str, attributes: Mapping[str, str]) -> Symbol:
-    return Symbol([(Node(None, name, _stored(attribute._current().get(attributes))), 0)])
+    return Symbol([(Node(None, name, _stored(AttrScope.current.get(attributes))), 0)])
 
 
 def _text(op: Operator, key: str, value: Any) -> str:
@@ -381,7 +380,7 @@ def create(
     text = {
         key: _text(op, key, value) for key, value in given.items() if (key, value is None) != ("dtype", True)
     }
-    node = Node(op, naming._current().get(name, hint.lower()), _stored(attribute._current().get(attr) | text))
+    node = Node(op, NameManager.current.get(name, hint.lower()), _stored(AttrScope.current.get(attr) | text))
     names = op.input_names(node.attributes)
     if op.variadic:
         inputs = [*inputs, *[None] * (len(names) - len(inputs))]

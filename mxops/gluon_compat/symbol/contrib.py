@@ -5,9 +5,10 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from mxops.gluon_compat import name as naming
+from mxops.gluon_compat._core.nesting import as_lists, leaves_of
+from mxops.gluon_compat._core.scopes import NameManager
 from mxops.gluon_compat._graph.nodes import NUMBERS, Entry, Node, copy_graph, entry_name, in_order, variables
-from mxops.gluon_compat.operators._table import OPERATORS
+from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.symbol import op, random
 from mxops.gluon_compat.symbol._namespace import fill
 from mxops.gluon_compat.symbol._symbol import Symbol
@@ -16,17 +17,14 @@ __all__ = ["cond", "foreach", "rand_zipfian", "while_loop"]
 
 
 def _flat(nested: Any) -> list[Entry]:
-    if isinstance(nested, Symbol):
-        return list(nested._heads)
-    if not isinstance(nested, list | tuple):
-        raise AssertionError(f"expected a symbol or nested lists of symbols, got {type(nested).__name__}")
-    return [entry for item in nested for entry in _flat(item)]
+    symbols = leaves_of(nested)
+    if others := [type(leaf).__name__ for leaf in symbols if not isinstance(leaf, Symbol)]:
+        raise AssertionError(f"expected a symbol or nested lists of symbols, got {others[0]}")
+    return [entry for symbol in symbols for entry in symbol._heads]
 
 
 def _like(nested: Any, entries: Iterator[Entry]) -> Any:
-    if isinstance(nested, Symbol):
-        return Symbol(list(itertools.islice(entries, len(nested))))
-    return [_like(item, entries) for item in nested]
+    return as_lists(lambda symbol: Symbol(list(itertools.islice(entries, len(symbol)))), nested)
 
 
 class _Body:
@@ -72,7 +70,7 @@ def _make(
 ) -> Iterator[Entry]:
     settings["num_args"] = len(inputs) + len(subgraphs)
     text = {key: str(value) for key, value in settings.items()}
-    return iter(Node(OPERATORS[kind], naming._current().get(None, kind), text, inputs, subgraphs).results())
+    return iter(Node(OPERATORS[kind], NameManager.current.get(None, kind), text, inputs, subgraphs).results())
 
 
 def _places(body: _Body, heads: Sequence[Entry], inputs: list[Entry]) -> list[int]:

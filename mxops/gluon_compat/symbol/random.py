@@ -2,7 +2,8 @@
 
 from typing import Any
 
-from mxops.gluon_compat._sampling import FUNCTIONS, Sampling
+from mxops.gluon_compat._core.paths import publish as _publish
+from mxops.gluon_compat._graph.sampling import FUNCTIONS, Sampling
 from mxops.gluon_compat.symbol import _internal
 from mxops.gluon_compat.symbol._namespace import fill
 from mxops.gluon_compat.symbol._symbol import Symbol
@@ -20,3 +21,4 @@ def multinomial(
 
 __all__ = [*FUNCTIONS]
 __getattr__ = fill(globals(), "_random_")
+_publish(__name__)

@@ -10,9 +10,9 @@ import numpy as np
 
 from mxops.gluon_compat import ndarray as nd
 from mxops.gluon_compat import registry
+from mxops.gluon_compat._formats.word_vectors import Source, read_word_vectors
 from mxops.gluon_compat.contrib.text import _published
 from mxops.gluon_compat.contrib.text.vocab import Vocabulary
-from mxops.gluon_compat.formats.word_vectors import Source, read_word_vectors
 from mxops.gluon_compat.ndarray import NDArray
 
 __all__ = [

@@ -40,6 +40,8 @@ class Block:
     `params` is the dictionary of another block, whose parameters this one then shares.
     """
 
+    _has_row_in_summary = True
+
     def __init__(self, prefix: str | None = None, params: ParameterDict | None = None) -> None:
         self._empty_prefix = prefix == ""
         self._prefix, self._params = _BlockScope.create(prefix, params, self._alias())

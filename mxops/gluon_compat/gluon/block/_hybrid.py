@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
-from mxops.gluon_compat.context import Context, _defaults
+from mxops.gluon_compat._core.context import Context, _defaults
+from mxops.gluon_compat._core.nesting import leaves_of
 from mxops.gluon_compat.gluon.block._block import Block
-from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup, leaves_of
+from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
 from mxops.gluon_compat.gluon.block._op_hook import run_watched
 from mxops.gluon_compat.gluon.parameter import DeferredInitializationError, Parameter, ParameterDict
 from mxops.gluon_compat.gluon.utils import _brief_print_list, shape_is_known
@@ -18,7 +19,7 @@ from mxops.gluon_compat.symbol import Symbol
 
 def _first_context(args: Sequence[Any]) -> Context | None:
     """None if the inputs are symbols."""
-    leaves = list(leaves_of(args))
+    leaves = leaves_of(args)
     array = next((leaf for leaf in leaves if isinstance(leaf, NDArray)), None)
     if any(isinstance(leaf, Symbol) for leaf in leaves) == (array is not None):
         kinds = [type(leaf).__name__ for leaf in leaves]

@@ -4,9 +4,10 @@ A format is 0 for one array or symbol, n for a symbol of n outputs, -1 for None,
 """
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
+from mxops.gluon_compat._core.nesting import as_lists
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.symbol import Symbol
 
@@ -14,9 +15,7 @@ from mxops.gluon_compat.symbol import Symbol
 def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
     leaves: list[Any] = []
 
-    def visit(item: Any) -> Any:
-        if isinstance(item, list | tuple):
-            return [visit(part) for part in item]
+    def format_of(item: Any) -> int:
         leaves.append(item)
         if isinstance(item, NDArray):
             return 0
@@ -30,23 +29,9 @@ def _flatten(args: Any, inout_str: str) -> tuple[list[Any], Any]:
             f"got {item!r} of type {type(item).__name__}"
         )
 
-    return leaves, visit(args)
+    return leaves, as_lists(format_of, args)
 
 
 def _regroup(args: Iterable[Any], fmt: Any) -> Any:
-    return _take(iter(args), fmt)
-
-
-def _take(leaves: Iterator[Any], fmt: Any) -> Any:
-    if isinstance(fmt, list | tuple):
-        return [_take(leaves, part) for part in fmt]
-    return list(itertools.islice(leaves, fmt)) if fmt > 0 else next(leaves)
-
-
-def leaves_of(nested: Iterable[Any]) -> Iterator[Any]:
-    """Of any type."""
-    for item in nested:
-        if isinstance(item, list | tuple):
-            yield from leaves_of(item)
-        else:
-            yield item
+    leaves = iter(args)
+    return as_lists(lambda count: list(itertools.islice(leaves, count)) if count > 0 else next(leaves), fmt)

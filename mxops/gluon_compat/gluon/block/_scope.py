@@ -4,6 +4,7 @@ import threading
 from typing import Any
 
 from mxops.gluon_compat import name
+from mxops.gluon_compat._core.scopes import NameManager
 from mxops.gluon_compat.gluon.parameter import ParameterDict
 
 
@@ -26,7 +27,7 @@ class _BlockScope:
         """The full prefix and the dictionary of a new block."""
         scope = _BlockScope._current.value
         if prefix is None:
-            prefix = (scope._next_name(hint) if scope else name._current().get(None, hint)) + "_"
+            prefix = (scope._next_name(hint) if scope else NameManager.current.get(None, hint)) + "_"
         if params is not None:
             own = ParameterDict(params.prefix, params)
         elif scope:

@@ -5,28 +5,20 @@ from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import Any
 
-from mxops.gluon_compat.gluon.block._nesting import leaves_of
+from mxops.gluon_compat._core.nesting import as_lists, leaves_of
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.symbol import Symbol
 
 _WIDTH = 80
 
 
-def _shapes(value: Any) -> Any:
-    if isinstance(value, list | tuple):
-        return [_shapes(item) for item in value]
-    return value.shape if isinstance(value, NDArray) else value
-
-
 def _row(layer: str, value: Any, count: Any) -> str:
-    shapes = _shapes(value)
+    shapes = as_lists(lambda leaf: leaf.shape if isinstance(leaf, NDArray) else leaf, value)
     text = str(shapes)[1:-1] if isinstance(shapes, list) else str(shapes)
     return f"{layer:>20}  {text:>42} {count:>15}"
 
 
 def summarize(model: Any, inputs: Sequence[Any]) -> str:
-    from mxops.gluon_compat.gluon.nn import HybridSequential, Sequential  # they are blocks themselves
-
     rows = [_row("Input", inputs, 0)]
     uses: list[tuple[Any, int]] = []  # each parameter with its size, once for each call of its block
 
@@ -43,7 +35,7 @@ def summarize(model: Any, inputs: Sequence[Any]) -> str:
         raise AssertionError(f"'{hybridized[-1]}' is hybridized; call summary() before hybridize()")
     with ExitStack() as hooks:
         for block in blocks:
-            if not isinstance(block, Sequential | HybridSequential):
+            if block._has_row_in_summary:
                 hooks.enter_context(block.register_forward_hook(note))
         model(*inputs)
 

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 from mxops.gluon_compat import symbol
-from mxops.gluon_compat._dtypes import torch_dtype
+from mxops.gluon_compat._core.dtypes import torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.nodes import in_order
-from mxops.gluon_compat.base import MXNetError
 from mxops.gluon_compat.gluon.block._hybrid import HybridBlock, _first_context
 from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
 from mxops.gluon_compat.gluon.parameter import ParameterDict

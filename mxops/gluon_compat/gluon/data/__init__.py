@@ -1,6 +1,6 @@
 """Datasets, samplers and the loader that makes batches of them."""
 
-from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat._core.paths import submodules
 from mxops.gluon_compat.gluon.data.dataloader import DataLoader
 from mxops.gluon_compat.gluon.data.dataset import ArrayDataset, Dataset, RecordFileDataset, SimpleDataset
 from mxops.gluon_compat.gluon.data.sampler import (

@@ -7,9 +7,10 @@ import numpy as np
 import torch
 
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, from_numpy, torch_dtype
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, current_context
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, from_numpy, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import as_lists
 from mxops.gluon_compat.gluon.data import dataset as datasets
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
@@ -18,10 +19,7 @@ _NUMPY_DTYPES = frozenset(np.dtype(kind) for kind in NUMPY_TYPES.values() if isi
 
 
 def map_arrays(function: Callable[[NDArray], Any], data: Any) -> Any:
-    """Lists and tuples both become lists."""
-    if isinstance(data, list | tuple):
-        return [map_arrays(function, item) for item in data]
-    return function(data) if isinstance(data, NDArray) else data
+    return as_lists(lambda item: function(item) if isinstance(item, NDArray) else item, data)
 
 
 def _adopt(values: np.ndarray) -> NDArray:

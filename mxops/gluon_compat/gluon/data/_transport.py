@@ -52,8 +52,7 @@ class Blocks:
         total, new_block = sum(sizes), None
         if name not in self._blocks or len(self._blocks[name]) < total:
             # Some room to spare, for batches whose size varies.
-            storage = torch.UntypedStorage._new_shared(total + total // 8)
-            new_block = torch.empty(0, dtype=torch.uint8).set_(storage)
+            new_block = torch.empty(total + total // 8, dtype=torch.uint8).share_memory_()
             self._blocks[name] = new_block.numpy()
         np.concatenate(parts, out=self._blocks[name][:total])
         return Parcel(name, new_block, sizes)

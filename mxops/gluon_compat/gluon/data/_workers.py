@@ -1,14 +1,19 @@
-"""torch's loader processes as a pool, which outlives epochs and serves any number of iterators at once."""
+"""A pool of processes that outlives epochs and serves any number of iterators at once.
 
+torch's loader serves one iterator, waits for busy workers when it ends, and raises from a signal handler.
+"""
+
+import contextlib
 import multiprocessing
+import multiprocessing.connection
 import multiprocessing.util
 import os
 import pickle
+import queue
 import random
+import signal
 import threading
-import time
 import traceback
-import warnings
 import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -16,14 +21,14 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.utils.data
-from torch.utils.data._utils.signal_handling import _remove_worker_pids
+import torch.multiprocessing  # which lets a pipe carry shared memory
 
 from mxops.gluon_compat.gluon.data import _transport
 from mxops.gluon_compat.gluon.data._batches import read_batch
 from mxops.gluon_compat.random import _shuffling
 
-_POLL_SECONDS = 0.1  # torch looks for dead workers each time that it has waited this long
+_Task = tuple[int, int, bytes]  # a block of memory, a seed, and the pickled indices
+_ORPHAN_CHECK_SECONDS = 1
 
 
 class _Failure:
@@ -45,14 +50,15 @@ class _Failure:
         return error
 
 
-class _Reader(torch.utils.data.Dataset):
-    """What torch's workers see as the dataset. Its index is a task, and its item a packed batch."""
-
-    def __init__(self, dataset: Any, batchify_fn: Callable[..., Any]) -> None:
-        self.dataset, self.batchify_fn, self.blocks = dataset, batchify_fn, _transport.Blocks()
-
-    def __getitem__(self, task: tuple[int, int, bytes]) -> _transport.Parcel | _Failure:
-        slot, seed, indices = task
+def _serve(dataset: Any, batchify_fn: Callable[..., Any], tasks: Any, results: Any) -> None:
+    torch.set_num_threads(1)
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the program hears it too, and decides
+    blocks, parent = _transport.Blocks(), os.getppid()
+    while os.getppid() == parent:
+        try:
+            slot, seed, indices = tasks.get(timeout=_ORPHAN_CHECK_SECONDS)
+        except queue.Empty:
+            continue
         # By the batch, so that the numbers do not depend on which worker gets it. numpy and random would
         # give the same stream for the same words.
         random.seed(seed)
@@ -60,26 +66,34 @@ class _Reader(torch.utils.data.Dataset):
         torch.default_generator.manual_seed(seed)
         _shuffling.own = None
         try:
-            batch = read_batch(pickle.loads(indices), self.batchify_fn, self.dataset)
-            return self.blocks.pack((os.getpid(), slot), batch)
+            results.send(blocks.pack(slot, read_batch(pickle.loads(indices), batchify_fn, dataset)))
         except (Exception, SystemExit) as error:
-            return _Failure(error)
+            results.send(_Failure(error))
 
 
-def _unchanged(item: Any) -> Any:
-    return item
+class _Worker:
+    def __init__(self, dataset: Any, batchify_fn: Callable[..., Any]) -> None:
+        self.tasks: multiprocessing.Queue[_Task] = multiprocessing.Queue()  # unlike a pipe, it never blocks
+        self.tasks.cancel_join_thread()
+        self.results, sender = multiprocessing.Pipe(duplex=False)
+        self.process = multiprocessing.Process(
+            target=_serve, args=(dataset, batchify_fn, self.tasks, sender), daemon=True
+        )
+        self.process.start()
+        sender.close()
 
-
-class _Backlog(deque):
-    """What torch sees as the sampler. Unlike a generator, it can go on after it has run dry."""
-
-    def __iter__(self) -> "_Backlog":
-        return self
-
-    def __next__(self) -> Any:
-        if not self:
-            raise StopIteration
-        return self.popleft()
+    def receive(self, timeout: float) -> _transport.Parcel | _Failure:
+        ready = multiprocessing.connection.wait([self.results, self.process.sentinel], timeout)
+        if not ready:
+            raise multiprocessing.TimeoutError
+        if self.results in ready:
+            with contextlib.suppress(EOFError, ConnectionError, FileNotFoundError):
+                return self.results.recv()
+        self.process.join(timeout)
+        raise RuntimeError(
+            f"DataLoader worker {self.process.pid} died with exit code {self.process.exitcode}; "
+            "the system ends a worker with -9 when memory runs out"
+        )
 
 
 class Result:
@@ -97,63 +111,52 @@ class Result:
         return _transport.load(self.outcome)
 
 
-def _stop(engine: Any, owner: int) -> None:
-    """torch's own way waits for busy workers, and for a lock that a killed one may hold."""
-    engine._shutdown = True
+def _stop(workers: list[_Worker], owner: int) -> None:
     if os.getpid() != owner:  # a forked copy of the pool
         return
-    for worker in engine._workers:
-        worker.kill()
-    for worker, tasks in zip(engine._workers, engine._index_queues, strict=True):
-        worker.join()
-        tasks.close()
+    for worker in workers:
+        worker.process.kill()
+    for worker in workers:
+        worker.process.join()
+        worker.tasks.close()
+        worker.results.close()
 
 
 class WorkerPool:
+    """The workers take tasks in turn, so their results come back in order."""
+
     def __init__(self, dataset: Any, batchify_fn: Callable[..., Any], count: int, prefetch: int) -> None:
-        depth = prefetch // count + 1
-        self._capacity = depth * count
-        # torch hands out the next task before the last batch is out of its block.
-        self._slots = self._capacity + count
-        self._backlog, self._blocks, self._lock = _Backlog(), _transport.Blocks(), threading.Lock()
+        self._capacity = (prefetch // count + 1) * count  # tasks under way, each with a block of memory
+        self._blocks, self._lock = _transport.Blocks(), threading.Lock()
+        self._backlog: deque[_Task] = deque()
         self._expected: deque[weakref.ref[Result]] = deque()
-        self._submitted = 0
+        self._submitted, self._owner = 0, os.getpid()
         multiprocessing.util.get_temp_dir()  # or each worker would make one, and leave it behind
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "This DataLoader will create")
-            loader = torch.utils.data.DataLoader(
-                _Reader(dataset, batchify_fn),
-                batch_size=None,
-                sampler=self._backlog,
-                num_workers=count,
-                collate_fn=_unchanged,
-                timeout=_POLL_SECONDS,
-                generator=torch.Generator(),
-                prefetch_factor=depth,
-            )
-            self._engine: Any = iter(loader)
-        # A death is reported where its batch is awaited, not by a signal handler wherever the program is.
-        _remove_worker_pids(id(self._engine))
-        self.terminate = weakref.finalize(self, _stop, self._engine, os.getpid())
-        self._owner = os.getpid()
+        self._workers: list[_Worker] = []
+        self.terminate = weakref.finalize(self, _stop, self._workers, self._owner)
+        self._workers.extend(_Worker(dataset, batchify_fn) for _ in range(count))
 
     def is_usable(self) -> bool:
         is_ours = self._owner == os.getpid() and self.terminate.alive
-        return is_ours and all(worker.is_alive() for worker in self._engine._workers)
+        return is_ours and all(worker.process.is_alive() for worker in self._workers)
 
     def submit(self, indices: Sequence[Any], seed: int) -> Result:
         result, pickled = (
             Result(self),
             pickle.dumps(indices),
-        )  # torch would pickle in a thread, and lose errors
+        )  # a queue would pickle in a thread, and lose errors
         with self._lock:
             self._check_running()
-            self._backlog.append((self._submitted % self._slots, seed, pickled))
+            self._backlog.append((self._submitted % self._capacity, seed, pickled))
             self._submitted += 1
             self._expected.append(weakref.ref(result))
-            if len(self._expected) <= self._capacity:  # the rest are taken as batches come back
-                self._engine._try_put_index()
+            self._hand_out()
         return result
+
+    def _hand_out(self) -> None:
+        if self._backlog and len(self._expected) - len(self._backlog) < self._capacity:
+            task = self._backlog.popleft()
+            self._workers[task[0] % len(self._workers)].tasks.put(task)
 
     def _check_running(self) -> None:
         if not self.terminate.alive:
@@ -166,25 +169,13 @@ class WorkerPool:
                 return
             self._check_running()
             try:
-                message = self._wait(timeout)
+                message = self._workers[(self._submitted - len(self._expected)) % len(self._workers)].receive(
+                    timeout
+                )
                 outcome = message if isinstance(message, _Failure) else self._blocks.unpack(message)
                 if result := self._expected.popleft()():
                     result.outcome = outcome
+                self._hand_out()
             except BaseException:  # an interrupt too, after which batches and results might not pair up
                 self.terminate()
                 raise
-
-    def _wait(self, timeout: float) -> Any:
-        deadline = time.monotonic() + timeout
-        while time.monotonic() < deadline:
-            try:
-                return next(self._engine)
-            except RuntimeError as error:
-                if dead := next((worker for worker in self._engine._workers if not worker.is_alive()), None):
-                    raise RuntimeError(
-                        f"DataLoader worker {dead.pid} died with exit code {dead.exitcode}; "
-                        "the system ends a worker with -9 when memory runs out"
-                    ) from None
-                if "timed out" not in str(error):
-                    raise
-        raise multiprocessing.TimeoutError

@@ -10,7 +10,8 @@ from typing import Any
 
 import torch
 
-from mxops.gluon_compat.context import Context, cpu_pinned
+from mxops.gluon_compat._core.context import Context, cpu_pinned
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.gluon.data._batches import (
     default_batchify_fn,
     default_mp_batchify_fn,
@@ -214,3 +215,6 @@ class DataLoader:
     def clean(self) -> None:
         """Drops the batches that were fetched for the next epoch."""
         self._iter = None
+
+
+_publish(__name__, default_batchify_fn, default_mp_batchify_fn)

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.gluon.utils import _get_repo_file_url, check_sha1
 
 __all__ = ["get_model_file", "purge"]

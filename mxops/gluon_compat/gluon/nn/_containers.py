@@ -12,6 +12,8 @@ from mxops.gluon_compat.gluon.block import Block, HybridBlock
 class _Stack(Block):
     """The list-like side of the two sequential blocks."""
 
+    _has_row_in_summary = False
+
     def add(self, *blocks: Block) -> None:
         for block in blocks:
             self.register_child(block)

@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from mxops.gluon_compat._dtypes import torch_dtype
+from mxops.gluon_compat._core.dtypes import torch_dtype
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.gluon.parameter import Parameter
 

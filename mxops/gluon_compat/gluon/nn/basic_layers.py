@@ -2,8 +2,15 @@
 
 from typing import Any
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.gluon.block import Block, HybridBlock
-from mxops.gluon_compat.gluon.nn._containers import HybridLambda, HybridSequential, Lambda, Sequential
+from mxops.gluon_compat.gluon.nn._containers import (
+    HybridLambda,
+    HybridSequential,
+    Lambda,
+    Sequential,
+    _call_by_name,
+)
 from mxops.gluon_compat.gluon.nn._normalization import (
     BatchNorm,
     BatchNormReLU,
@@ -144,3 +151,6 @@ class Flatten(HybridBlock):
 
     def __repr__(self) -> str:
         return type(self).__name__
+
+
+_publish(__name__, _call_by_name)

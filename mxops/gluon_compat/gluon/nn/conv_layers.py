@@ -2,7 +2,9 @@
 
 from typing import Any
 
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
+from mxops.gluon_compat._core.paths import publish as _publish
+from mxops.gluon_compat._operators.classic.convolution import weight_shape
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.gluon.nn._pooling import (
     AvgPool1D,
@@ -20,7 +22,6 @@ from mxops.gluon_compat.gluon.nn._pooling import (
 )
 from mxops.gluon_compat.gluon.nn._sizes import Sizes, check_layout, per_axis
 from mxops.gluon_compat.gluon.nn.basic_layers import _Affine
-from mxops.gluon_compat.operators.convolution import weight_shape
 
 __all__ = [
     "AvgPool1D",
@@ -279,3 +280,6 @@ class ReflectionPad2D(HybridBlock):
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return F.pad(x, mode="reflect", pad_width=self._padding)
+
+
+_publish(__name__)

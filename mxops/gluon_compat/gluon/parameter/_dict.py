@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from mxops.gluon_compat import initializer, ndarray
-from mxops.gluon_compat._dtypes import torch_dtype
-from mxops.gluon_compat.context import Context
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import torch_dtype
 from mxops.gluon_compat.gluon.parameter._parameter import (
     DEFAULT_INIT,
     Constant,

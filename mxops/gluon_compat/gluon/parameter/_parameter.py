@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from mxops.gluon_compat import autograd, initializer, ndarray, symbol
-from mxops.gluon_compat._dtypes import STORAGE_TYPES, dtype_name, torch_dtype
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, cpu, current_context
+from mxops.gluon_compat._core.context import Context, cpu, current_context
+from mxops.gluon_compat._core.dtypes import STORAGE_TYPES, dtype_name, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat.gluon.utils import shape_is_known
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 

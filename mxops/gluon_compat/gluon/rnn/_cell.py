@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from mxops.gluon_compat import ndarray, symbol
-from mxops.gluon_compat._dtypes import dtype_name, torch_dtype
+from mxops.gluon_compat._core.dtypes import dtype_name, torch_dtype
 from mxops.gluon_compat.gluon.block import Block, HybridBlock
 from mxops.gluon_compat.gluon.nn import LeakyReLU
 from mxops.gluon_compat.gluon.rnn import _steps

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from mxops.gluon_compat import symbol
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, RecurrentCell, StateInfo
 from mxops.gluon_compat.gluon.rnn._containers import BidirectionalCell

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
-from mxops.gluon_compat._expression import Expression
+from mxops.gluon_compat._graph.expression import Expression
 
 
 def is_merged(sequence: Any) -> bool:

@@ -1,5 +1,6 @@
 """Recurrent cells."""
 
+from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, RecurrentCell
 from mxops.gluon_compat.gluon.rnn._containers import (
     BidirectionalCell,
@@ -23,3 +24,4 @@ __all__ = [
     "SequentialRNNCell",
     "ZoneoutCell",
 ]
+_publish(__name__)

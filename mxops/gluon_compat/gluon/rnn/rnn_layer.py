@@ -5,13 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
-from mxops.gluon_compat._expression import Expression
+from mxops.gluon_compat._graph.expression import Expression
+from mxops.gluon_compat._operators.classic.recurrent import GATES
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.gluon.rnn import rnn_cell
 from mxops.gluon_compat.gluon.rnn._cell import StateInfo
 from mxops.gluon_compat.gluon.rnn._fused import run_fused
 from mxops.gluon_compat.gluon.rnn._states import with_batch_of
-from mxops.gluon_compat.operators.recurrent import GATES
 
 __all__ = ["GRU", "LSTM", "RNN"]
 

@@ -8,17 +8,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._dtypes import NUMPY_TYPES, from_numpy, to_numpy, torch_dtype
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat._tape import Variable
-from mxops.gluon_compat.base import MXNetError, NotSupportedForSparseNDArray, numeric_types
-from mxops.gluon_compat.context import Context
-from mxops.gluon_compat.ndarray._array import NDArray, invoke, shares_memory, wrap, wrap_recorded
-from mxops.gluon_compat.ndarray.sparse import _layout
-from mxops.gluon_compat.ndarray.sparse._graph import Derivative, Step, gradient_rows, new_link, unchanged
-from mxops.gluon_compat.ndarray.sparse._layout import Parts
-from mxops.gluon_compat.operators._attributes import Shape
-from mxops.gluon_compat.operators._table import OPERATORS, Attributes, Operator
+from mxops.gluon_compat._arrays import sparse_layout as _layout
+from mxops.gluon_compat._arrays.records import from_bytes
+from mxops.gluon_compat._arrays.sparse_layout import Parts
+from mxops.gluon_compat._arrays.sparse_links import Derivative, Step, gradient_rows, new_link, unchanged
+from mxops.gluon_compat._arrays.tape import Variable
+from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, from_numpy, numeric_types, to_numpy, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError, NotSupportedForSparseNDArray
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.unstable import shares_memory
+from mxops.gluon_compat._operators.attributes import Shape
+from mxops.gluon_compat._operators.table import OPERATORS
+from mxops.gluon_compat.ndarray._array import NDArray, invoke, wrap, wrap_recorded
 
 
 class _Storage:
@@ -37,7 +39,7 @@ class BaseSparseNDArray(NDArray):
     """An array that stores only some of its elements. The others are zero."""
 
     __slots__ = ("_link", "_shape", "_storage")
-    _link: Tensor  # see _graph.py
+    _link: Tensor  # see _arrays/sparse_links.py
     _shape: Shape
     _storage: _Storage
     _num_aux: ClassVar[int]
@@ -48,7 +50,7 @@ class BaseSparseNDArray(NDArray):
         super().__init__(None, writable)
 
     def _parts(self) -> Parts:
-        """The array's own memory. See _layout.py."""
+        """The array's own memory. See _arrays/sparse_layout.py."""
         storage = self._storage
         if not storage.checked:
             parts = _layout.put_in_order(storage.parts, self._shape)
@@ -58,15 +60,20 @@ class BaseSparseNDArray(NDArray):
     def _set_parts(self, parts: Sequence[Tensor]) -> None:
         _Storage.__init__(self._storage, tuple(parts))
 
+    def _dense(self) -> Tensor:
+        return _layout.expand(self._parts(), self._shape)
+
     @property
     def _tensor(self) -> Tensor:  # type: ignore[override]
-        """A dense copy, for the operators that have no sparse form."""
-        return _layout.expand(self._parts(), self._shape)
+        """A dense copy to read. torch refuses a write to it, which would be lost."""
+        self._parts()  # which may put them in order, for good
+        with torch.inference_mode():
+            return self._dense()
 
     @property
     def _node(self) -> Tensor:  # type: ignore[override]
         with torch.enable_grad():
-            return Step.apply([self._tensor], unchanged, self._link)
+            return Step.apply([self._dense()], unchanged, self._link)
 
     @property
     def shape(self) -> Shape:
@@ -135,13 +142,6 @@ class BaseSparseNDArray(NDArray):
             return invoke(OPERATORS[f"elemwise_{arithmetic}"], pair, {}, out)
         return super()._binary(arithmetic, other, reflected, out)
 
-    def _invoke_sparse(
-        self, op: Operator, inputs: Sequence[NDArray], attributes: Attributes, out: Any
-    ) -> Any:
-        from mxops.gluon_compat.ndarray.sparse._dispatch import dispatch  # it builds on this module
-
-        return dispatch(op, inputs, attributes, out)
-
     def __setitem__(self, key: Any, value: Any) -> None:
         if not isinstance(key, slice):
             raise TypeError(f"a {self.stype} array can only be assigned to as a whole, with [:]")
@@ -162,7 +162,7 @@ class BaseSparseNDArray(NDArray):
     def _fill(self, value: Any) -> None:
         raise ValueError(f"cannot assign a number to a {self.stype} array")
 
-    def _assign(self, result: NDArray) -> None:
+    def _assign(self, result: Any) -> None:
         if result.shape != self._shape or result.dtype != self.dtype:
             raise MXNetError(
                 f"expected out of shape {result.shape} and dtype {np.dtype(result.dtype)}, "
@@ -207,9 +207,7 @@ class BaseSparseNDArray(NDArray):
         return array
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from mxops.gluon_compat.ndarray._files import from_bytes  # it builds on this module
-
-        loaded: Any = from_bytes(state["handle"])
+        loaded = from_bytes(NDArray, state["handle"])
         if loaded.stype != self.stype:
             raise MXNetError(f"cannot unpickle a {loaded.stype} array as a {type(self).__name__}")
         self._storage, self._shape, self._ctx, self._origin = (
@@ -225,7 +223,7 @@ class BaseSparseNDArray(NDArray):
             return wrap(like.new_zeros(self._shape), self._ctx)
         return super()._new_gradient(stype)
 
-    def _mark_variable(self, grad: NDArray, grad_req: str) -> None:
+    def _mark_variable(self, grad: Any, grad_req: str) -> None:
         if grad_req not in ("write", "add", "null"):
             raise KeyError(f"expected grad_req 'write', 'add' or 'null', got {grad_req!r}")
         like = self._storage.parts[0]
@@ -313,8 +311,6 @@ class RowSparseNDArray(BaseSparseNDArray):
 
 
 CLASSES: dict[str, type[BaseSparseNDArray]] = {"csr": CSRNDArray, "row_sparse": RowSparseNDArray}
-for _class in (BaseSparseNDArray, *CLASSES.values()):
-    _class.__module__ = "mxops.gluon_compat.ndarray.sparse"  # the name in pickles
 
 
 def from_parts(
@@ -352,7 +348,7 @@ def convert(array: NDArray, stype: str, ctx: Context, dtype: torch.dtype | None 
     device, source_device = ctx._device, array._ctx._device
     result: NDArray
     if stype == "default":
-        result = wrap(array._tensor.to(device, dtype, copy=array.stype == "default"), ctx)
+        result = wrap(array._dense().to(device, dtype, copy=array.stype == "default"), ctx)
     else:
         data, *indices = array._parts() if array.stype == stype else _layout.compress(array._tensor, stype)
         parts = data.to(device, dtype, copy=array.stype == stype), *(part.to(device) for part in indices)

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxops.gluon_compat._expression import describe
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._graph.expression import describe
+from mxops.gluon_compat._operators.table import OPERATORS, Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray.sparse._arrays import convert
 from mxops.gluon_compat.ndarray.sparse._dispatch import dispatch, sparse_form
-from mxops.gluon_compat.operators._table import OPERATORS, Attributes, Operator
 
 
 @sparse_form("cast_storage")

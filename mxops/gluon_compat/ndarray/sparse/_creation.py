@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._dtypes import from_numpy, torch_dtype
-from mxops.gluon_compat.base import MXNetError
-from mxops.gluon_compat.context import Context, current_context
+from mxops.gluon_compat._arrays import sparse_layout as _layout
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.dtypes import from_numpy, torch_dtype
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.ndarray import _creation
 from mxops.gluon_compat.ndarray._array import NDArray
-from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._arrays import CLASSES, convert, from_parts
 
 

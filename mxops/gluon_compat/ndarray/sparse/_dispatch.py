@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat._modes import modes
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays.sparse_links import Derivative
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
 from mxops.gluon_compat.ndarray._array import NDArray, invoke_dense
 from mxops.gluon_compat.ndarray.sparse._arrays import record
-from mxops.gluon_compat.ndarray.sparse._graph import Derivative
-from mxops.gluon_compat.operators._table import INPUT_ERRORS, Attributes, Operator, failure
 
 # It takes the operator, the inputs and all attributes. It returns a new array, or None for the dense form.
 Form = Callable[[Operator, Sequence[Any], Attributes], NDArray | None]
@@ -63,7 +63,7 @@ def differentiate(
 def dense_derivative(op: Operator, inputs: Sequence[NDArray], attributes: Attributes) -> Derivative:
     def derivative(gradient: Tensor, needed: Sequence[bool]) -> Sequence[Tensor | None]:
         higher_order = torch.is_grad_enabled()
-        tensors = [array._node if higher_order and array._origin else array._tensor for array in inputs]
+        tensors = [array._node if higher_order and array._origin else array._dense() for array in inputs]
         return differentiate(op, attributes, tensors, gradient.to_dense(), needed)
 
     return derivative

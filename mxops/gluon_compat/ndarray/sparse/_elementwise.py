@@ -7,14 +7,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays import sparse_layout as _layout
+from mxops.gluon_compat._arrays.sparse_links import gradient_rows, rows_gradient
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.checks import same_dtype
+from mxops.gluon_compat._operators.table import Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
-from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._arrays import from_parts, record, rows_of, with_data
 from mxops.gluon_compat.ndarray.sparse._dispatch import dense_derivative, differentiate, sparse_form
-from mxops.gluon_compat.ndarray.sparse._graph import gradient_rows, rows_gradient
-from mxops.gluon_compat.operators._checks import same_dtype
-from mxops.gluon_compat.operators._table import Attributes, Operator
 
 _KEEP_ZERO = """
     BlockGrad _contrib_gradientmultiplier _contrib_round_ste _contrib_sign_ste _copy _div_scalar _mul_scalar

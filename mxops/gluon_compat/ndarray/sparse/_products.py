@@ -7,14 +7,14 @@ import torch
 from torch import Tensor
 
 import mxops
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays.sparse_layout import Parts
+from mxops.gluon_compat._arrays.sparse_links import gradient_rows, rows_gradient
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.checks import floating, same_dtype
+from mxops.gluon_compat._operators.table import Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray, invoke_dense, wrap
 from mxops.gluon_compat.ndarray.sparse._arrays import convert, from_parts, record, rows_of
 from mxops.gluon_compat.ndarray.sparse._dispatch import dense_derivative, sparse_form
-from mxops.gluon_compat.ndarray.sparse._graph import gradient_rows, rows_gradient
-from mxops.gluon_compat.ndarray.sparse._layout import Parts
-from mxops.gluon_compat.operators._checks import floating, same_dtype
-from mxops.gluon_compat.operators._table import Attributes, Operator
 
 
 def _product(parts: Parts, width: int, dense: Tensor, transpose: bool = False) -> Tensor:

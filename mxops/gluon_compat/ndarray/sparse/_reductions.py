@@ -8,14 +8,14 @@ import torch
 from torch import Tensor
 
 import mxops
+from mxops.gluon_compat._arrays import sparse_layout as _layout
+from mxops.gluon_compat._arrays.sparse_links import gradient_rows, rows_gradient
+from mxops.gluon_compat._operators.checks import at_least_1d, floating
+from mxops.gluon_compat._operators.classic.reduce import reduced_axes
+from mxops.gluon_compat._operators.table import Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
-from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._arrays import from_parts, record
 from mxops.gluon_compat.ndarray.sparse._dispatch import dense_derivative, differentiate, sparse_form
-from mxops.gluon_compat.ndarray.sparse._graph import gradient_rows, rows_gradient
-from mxops.gluon_compat.operators._checks import at_least_1d, floating
-from mxops.gluon_compat.operators._table import Attributes, Operator
-from mxops.gluon_compat.operators.reduce import reduced_axes
 
 
 def _axes(array: NDArray, attributes: Attributes) -> list[int]:

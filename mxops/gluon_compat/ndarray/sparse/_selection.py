@@ -6,16 +6,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays import sparse_layout as _layout
+from mxops.gluon_compat._arrays.sparse_links import gradient_rows, rows_gradient
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.checks import OutOfRange, same_dtype, wrap_axis
+from mxops.gluon_compat._operators.classic.indexing import check_positions
+from mxops.gluon_compat._operators.classic.sparse import check_edges
+from mxops.gluon_compat._operators.table import Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
-from mxops.gluon_compat.ndarray.sparse import _layout
 from mxops.gluon_compat.ndarray.sparse._arrays import from_parts, record, rows_of
 from mxops.gluon_compat.ndarray.sparse._dispatch import sparse_form
-from mxops.gluon_compat.ndarray.sparse._graph import gradient_rows, rows_gradient
-from mxops.gluon_compat.operators._checks import OutOfRange, same_dtype, wrap_axis
-from mxops.gluon_compat.operators._table import Attributes, Operator
-from mxops.gluon_compat.operators.indexing import check_positions
-from mxops.gluon_compat.operators.sparse import check_edges
 
 
 @sparse_form("_sparse_retain")

@@ -5,11 +5,11 @@ from typing import Any
 
 from torch import Tensor
 
-from mxops.gluon_compat._row_updates import all_rows, update_rows
-from mxops.gluon_compat.base import MXNetError
+from mxops.gluon_compat._arrays.row_updates import all_rows, update_rows
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators.table import OPERATORS, Attributes, Operator
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 from mxops.gluon_compat.ndarray.sparse._dispatch import writing_form
-from mxops.gluon_compat.operators._table import OPERATORS, Attributes, Operator
 
 # Whether rows that the gradient does not store are left alone, from the weight and the attributes.
 _IS_LAZY: dict[str, Callable[[NDArray, Attributes], bool]] = {

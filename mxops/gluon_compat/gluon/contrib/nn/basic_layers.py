@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from mxops.gluon_compat import ndarray
-from mxops.gluon_compat.context import num_gpus
+from mxops.gluon_compat._core.context import num_gpus
 from mxops.gluon_compat.gluon.block import HybridBlock
 from mxops.gluon_compat.gluon.nn._containers import _Stack
 from mxops.gluon_compat.gluon.nn._sizes import Sizes, per_axis

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
 from mxops.gluon_compat.gluon.rnn._cell import StateInfo
 from mxops.gluon_compat.gluon.rnn._dense_cells import ProjectingCell
 

@@ -1,6 +1,6 @@
 """Image datasets and transforms."""
 
-from mxops.gluon_compat._lazy import submodules
+from mxops.gluon_compat._core.paths import submodules
 from mxops.gluon_compat.gluon.data.vision import transforms
 from mxops.gluon_compat.gluon.data.vision.datasets import (
     CIFAR10,

@@ -14,7 +14,7 @@ import numpy as np
 
 from mxops.gluon_compat import image, recordio
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat.formats.idx import read_idx
+from mxops.gluon_compat._formats.idx import read_idx
 from mxops.gluon_compat.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset
 from mxops.gluon_compat.image._pixels import decode_from
 

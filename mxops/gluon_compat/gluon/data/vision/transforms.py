@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from mxops.gluon_compat import image
-from mxops.gluon_compat.base import numeric_types
+from mxops.gluon_compat._core.dtypes import numeric_types
 from mxops.gluon_compat.gluon.block import Block, HybridBlock
 from mxops.gluon_compat.gluon.nn import HybridSequential, Sequential
 from mxops.gluon_compat.ndarray import NDArray

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from mxops.gluon_compat.context import Context, cpu
+from mxops.gluon_compat._core.context import Context, cpu
 from mxops.gluon_compat.gluon import nn
 from mxops.gluon_compat.gluon.contrib.nn import HybridConcurrent
 from mxops.gluon_compat.gluon.model_zoo import model_store

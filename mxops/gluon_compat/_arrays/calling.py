@@ -1,0 +1,116 @@
+"""How a function on tensors is applied to arrays."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from torch import Tensor
+
+from mxops.gluon_compat._arrays.array import Array, SparseArrays, new_array, new_recorded
+from mxops.gluon_compat._core.context import Context, current_context
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.unstable import shares_memory
+from mxops.gluon_compat._graph.expression import describe
+from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
+
+
+def unwrap(arrays: Sequence[Array]) -> tuple[list[Tensor], list[Any]]:
+    """The tensors to compute with, and the origin of what is computed from them, which may be empty."""
+    if modes.recording and (origin := [array._origin for array in arrays if array._origin]):
+        return [array._node if array._origin else array._dense().data for array in arrays], origin
+    return [array._tensor for array in arrays], []
+
+
+def new_result(
+    kind: type[Any], result: Tensor, inputs: Sequence[Tensor], ctx: Context, origin: list[Any]
+) -> Any:
+    """As an array with memory of its own, which MXNet's results always have."""
+    if not result.is_contiguous():
+        result = result.contiguous()
+    else:
+        for tensor in inputs:
+            if shares_memory(result, tensor):
+                result = result.clone()
+                break
+    if origin:
+        return new_recorded(kind, result, ctx, origin)
+    return new_array(kind, result.data if result.requires_grad else result, ctx)
+
+
+def call(
+    kind: type[Array], op: Operator, inputs: Sequence[Array], attributes: Attributes, out: Any = None
+) -> Any:
+    """Runs an operator with parsed attributes. It gives an array, or a list if there are several.
+
+    They have the class of the first input's results, or without inputs are of `kind`.
+    """
+    if attributes and ("stype" in attributes or attributes.get("forward_stype")):
+        return SparseArrays.call(op, inputs, attributes, out)
+    for array in inputs:
+        if array.stype != "default":
+            return SparseArrays.call(op, inputs, attributes, out)
+    return call_dense(kind, op, inputs, attributes, out)
+
+
+def call_dense(
+    kind: type[Array], op: Operator, inputs: Sequence[Array], attributes: Attributes, out: Any = None
+) -> Any:
+    tensors, origin = unwrap(inputs)
+    if out is not None:
+        outs = out if isinstance(out, list | tuple) else [out]
+        for array in outs:
+            array._check_writable()
+        if origin:  # backward needs the values that are about to be overwritten
+            written = {id(array) for array in outs}
+            tensors = [t.clone() if id(a) in written else t for a, t in zip(inputs, tensors, strict=True)]
+    if inputs:
+        ctx, kind = inputs[0]._ctx, inputs[0]._result_class
+    else:
+        ctx = attributes.get("ctx") or (current_context() if out is None else outs[0]._ctx)
+    if not inputs and "ctx" in op.parsers:
+        attributes = attributes | {"ctx": ctx}
+        if out is not None:
+            like = {"shape": outs[0].shape, "dtype": outs[0]._tensor.dtype}
+            attributes |= {key: like[key] for key in like if key in op.parsers and not attributes.get(key)}
+    arguments = op.arrange(tensors, attributes) if op.optional or len(tensors) != len(op.inputs) else tensors
+    try:
+        result = op.function(*arguments, **attributes)
+    except INPUT_ERRORS as error:
+        raise failure(op.name, error) from error
+    if isinstance(result, Tensor):
+        arrays = [new_result(kind, result, tensors, ctx, origin)]
+    else:
+        arrays = [new_result(kind, tensor, tensors, ctx, origin.copy()) for tensor in result]
+    if out is None:
+        return arrays[0] if len(arrays) == 1 else arrays
+    if len(outs) != len(arrays):
+        raise MXNetError(f"{op.name}: expected {len(arrays)} arrays as out, got {len(outs)}")
+    for target, array in zip(outs, arrays, strict=True):
+        target._assign(array)
+    return out
+
+
+def function_on(kind: type[Array], name: str, op: Operator) -> Callable[..., Any]:
+    """The operator as a function on one kind of array, with MXNet's arguments."""
+    plain_count = -1 if op.variadic or op.required else len(op.inputs)
+    out_position = len(op.inputs) + len(op.attribute_names)
+
+    def function(*args: Any, out: Any = None, name: str | None = None, **kwargs: Any) -> Any:
+        if len(args) == plain_count and not kwargs:
+            for arg in args:
+                if type(arg) is not kind:
+                    break
+            else:
+                return call_dense(kind, op, args, {}, out)
+        if len(args) == out_position + 1 and not op.variadic:
+            args, out = args[:-1], args[-1]
+        inputs, given = op.split_arguments(args, kwargs, kind)
+        if "ctx" not in op.parsers:
+            given.pop("ctx", None)
+        return call(kind, op, [array for array in inputs if array is not None], op.parse(given), out)
+
+    describe(function, name, op, ["out", "name"])
+    return function
+
+
+Array._apply = classmethod(call)  # type: ignore[method-assign, assignment]

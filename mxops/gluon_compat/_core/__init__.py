@@ -1,0 +1,1 @@
+"""What every other layer needs: dtypes, modes, contexts, errors and scopes."""

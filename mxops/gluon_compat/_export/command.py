@@ -1,0 +1,60 @@
+"""`python -m mxops convert`: from an MXNet checkpoint to a file of `torch.export`."""
+
+import argparse
+import re
+import sys
+
+_DTYPES = ("float32", "float64", "float16", "bfloat16", "uint8", "int8", "int32", "int64")
+
+
+def _shape(text: str) -> tuple[str | None, tuple[int, ...]]:
+    name, _, sizes = text.rpartition("=")
+    parts = re.split("[,x]", sizes.strip("()[] ,"))
+    if not all(part.strip().isdecimal() and int(part) for part in parts):
+        raise argparse.ArgumentTypeError(f"expected positive sizes, as in data=1,3,224,224, got '{text}'")
+    return name or None, tuple(map(int, parts))
+
+
+def _dtype(text: str) -> tuple[str | None, str]:
+    name, _, dtype = text.rpartition("=")
+    if dtype not in _DTYPES:
+        raise argparse.ArgumentTypeError(f"expected one of {', '.join(_DTYPES)}, got '{dtype}'")
+    return name or None, dtype
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("prefix", metavar="PREFIX", help="of the files PREFIX-symbol.json and PREFIX-NNNN.params")
+    add("--epoch", type=int, metavar="N", help="default: the latest")
+    add("-o", "--output", metavar="FILE", help="default: PREFIX.pt2")
+    add(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="[INPUT=]SIZES",
+        help="such as data=1,3,224,224, once for each input (default: one that the weights admit)",
+    )
+    add(
+        "--dtype",
+        type=_dtype,
+        action="append",
+        default=[],
+        metavar="[INPUT=]DTYPE",
+        help="of one input, or of all (default: what the graph and its weights call for)",
+    )
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from mxops.gluon_compat._export.exporting import convert  # the other commands need not wait for it
+
+    try:
+        report = convert(
+            arguments.prefix, arguments.epoch, arguments.output, dict(arguments.shape), dict(arguments.dtype)
+        )
+    except (OSError, RuntimeError, ValueError, MemoryError) as error:
+        cause = str(error).strip().partition("\n")[0] or type(error).__name__
+        print(f"mxops convert: {cause}", file=sys.stderr)
+        return 1
+    print("\n".join(report))
+    return 0

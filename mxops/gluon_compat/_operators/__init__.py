@@ -1,0 +1,3 @@
+"""The table of operators, with a folder for each set that fills it."""
+
+from mxops.gluon_compat._operators import classic  # noqa: F401

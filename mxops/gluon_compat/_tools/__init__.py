@@ -1,0 +1,1 @@
+"""What stands around a program: the name `mxnet`, the launcher and `python -m mxops scan`."""
