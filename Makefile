@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run test test-gpu record compare-libraries build lint format clean
+.PHONY: run quick test test-gpu record compare-libraries build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
@@ -10,7 +10,15 @@ run: build
 # Two processes at most, and each file in one of them: the largest tests hold 13 GB.
 # They share the cores, so their idle threads must not spin, and their many children need cached bytecode.
 test: build .venv/libraries .venv/trainers
-	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder
+	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(if $(ISA),--isa $(ISA))
+
+# Every seventh test of files that reach each part, and start few processes.
+QUICK := tests/ops tests/test_nn.py tests/test_public_interface.py $(wildcard tests/test_accelerate_[ps]*.py) \
+  tests/test_accelerate_rows.py tests/ddp/test_codes.py tests/ddp/test_hook.py \
+  $(patsubst %,tests/gluon_compat/test_%.py,differential ndarray blocks optimizers modules sparse array_files from_torch)
+quick: build lint
+	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --share 0/7 \
+	  -m "not slow" -k "not (3 and ranks) and not (4 and ranks)" --isa $(or $(ISA),best) --hypothesis-profile brief $(QUICK)
 
 test-gpu:
 	$(PYTHON) tests/cuda/run.py tests sanitizers bench

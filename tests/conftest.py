@@ -26,12 +26,14 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--device", help="for tests/cuda, and the tests marked `kernel`: cuda, cpu or pretend")
+    parser.addoption("--isa", choices=["best", *native.supported_isas()], help="instead of each of them")
     parser.addoption("--share", default="0/1", metavar="I/N", help="run every Nth test, from number I on")
 
 
 def pytest_generate_tests(metafunc):
     if any(map(metafunc.definition.get_closest_marker, ("kernel", "cpu_kernel"))):
-        isas = [native.isa()] if metafunc.config.getoption("device") else native.supported_isas()
+        chosen = metafunc.config.getoption("isa") or (metafunc.config.getoption("device") and "best")
+        isas = [native.isa() if chosen == "best" else chosen] if chosen else native.supported_isas()
         metafunc.parametrize("isa", isas, indirect=True)
 
 

@@ -1,4 +1,4 @@
-"""MXNet's public names and signatures, and the page that gives the status of each here.
+"""MXNet's public names and signatures, and the page of those that are missing here.
 
 Beside real MXNet, record.py calls `record`. Beside mxops, this writes the page:
 
@@ -21,6 +21,11 @@ MODULES = """
     metric model module monitor name ndarray ndarray.contrib ndarray.image ndarray.linalg ndarray.random
     ndarray.sparse operator optimizer optimizer.contrib profiler random recordio registry rnn rtc runtime
     symbol symbol.contrib symbol.image symbol.linalg symbol.random symbol.sparse test_utils util visualization
+"""
+
+# They are here, but only to say that they are not implemented.
+ONLY_RAISE = """
+    autograd:get_symbol ndarray:NDArray.as_np_ndarray util:np_array util:set_np util:use_np util:use_np_array
 """
 
 # Helpers of MXNet's own that only lack an underscore.
@@ -102,19 +107,17 @@ def page():
         path, name = key.split(":")
         owner = name.partition(".")[0]
         if owner == name or look_up(f"{path}:{owner}") is not None:
-            by_module.setdefault(path, {})[name] = look_up(key) is not None
+            by_module.setdefault(path, {})[name] = look_up(key) is not None and key not in ONLY_RAISE.split()
     rows = []
     for path, names in by_module.items():
-        have = [name for name, found in names.items() if found and "." not in name]
-        lack = [name for name, found in names.items() if not found]
-        rows.append(f"| `{path}` | {' '.join(f'`{n}`' for n in have)} | {' '.join(f'`{n}`' for n in lack)} |")
+        if lack := [f"`{name}`" for name, found in names.items() if not found]:
+            rows.append(f"| `{path}` | {' '.join(lack) if any(names.values()) else 'Everything'} |")
     return (
-        "# MXNet's names\n\n"
-        "The public functions and classes of MXNet 1.9.1, and which of them `mxops.gluon_compat` has.\n"
-        "A class has all its methods, apart from those listed as missing. `np` and `npx` are missing whole.\n"
-        "[Moving from MXNet](mxnet.md) lists the deliberate differences.\n\n"
-        "`python tests/gluon_compat/public_names.py` generates this page.\n\n"
-        "| Module | Supported | Missing |\n|---|---|---|\n" + "\n".join(rows) + "\n"
+        "# What is missing of MXNet\n\n"
+        "The public functions, classes and methods of MXNet 1.9.1 that `mxops.gluon_compat` lacks, or has\n"
+        "only in order to raise. `np` and `npx` are missing whole. `python -m mxops scan` says which of\n"
+        "them your code uses, and `python tests/gluon_compat/public_names.py` generates this page.\n\n"
+        "| Module | Missing |\n|---|---|\n" + "\n".join(rows) + "\n"
     )
 
 

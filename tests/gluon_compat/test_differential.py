@@ -3,12 +3,15 @@
 MXOPS_FAMILIES=softmax,reduce in the environment selects families, and skips loading the others.
 """
 
+import dataclasses
 import functools
 import os
 
 import pytest
 
 import mxops.gluon_compat as mx
+from mxops.gluon_compat._operators.table import OPERATORS
+from mxops.gluon_compat.ndarray._array import invoke
 
 from differential import (
     FAMILIES,
@@ -22,6 +25,7 @@ from differential import (
     raises,
     summary,
 )
+from refusals import is_refusal
 
 CHOSEN = os.environ.get("MXOPS_FAMILIES", ",".join(FAMILIES)).split(",")
 SHAPED_BY_VALUES = {"contrib.boolean_mask", "_contrib_boolean_mask"}
@@ -33,14 +37,29 @@ def test_case_matches_mxnet(family, name):
     assert name in recording(family), "this case has no recorded answer: run `make record`"
     case, want = load_cases(family)[name], recording(family)[name]
     compare(answer(mx, name, case, explain=not raises(want)), want, case.looseness)
+    if raises(want):
+        with pytest.raises(Exception) as caught:
+            answer(mx, name, case, explain=True)
+        assert is_refusal(caught.value), f"the right type, but by accident: {caught.value!r}"
+
+
+def test_a_bug_or_a_missing_name_is_no_refusal():
+    def raised_by(call):
+        with pytest.raises(Exception) as caught:
+            call()
+        return caught.value
+
+    x, relu = mx.nd.ones(3), OPERATORS["relu"]
+    assert is_refusal(raised_by(lambda: x.reshape(2, 2)))
+    assert not is_refusal(raised_by(lambda: mx.nd.no_such_operator(x)))
+    assert not is_refusal(raised_by(lambda: x.no_such_method()))
+    for bug in (lambda data: data + None, lambda data: data.shape[1], lambda data: data.backward()):
+        error = raised_by(lambda bug=bug: invoke(dataclasses.replace(relu, function=bug), [x], {}))
+        assert isinstance(error, mx.MXNetError) and not is_refusal(error)
 
 
 def as_symbol(name, inputs, attributes, **_):
-    """None for the functions that only `nd` has."""
-    try:
-        function = find(mx, name, "sym")
-    except AttributeError:
-        return None
+    function = find(mx, name, "sym")
     symbol = function(*(mx.sym.var(f"in{at}") for at in range(len(inputs))), **attributes)
     return mx.sym.load_json(symbol.tojson())
 
@@ -60,8 +79,7 @@ def test_operators_give_the_same_through_symbols_and_json(family):
 
 def check_through_symbol(name, case, want):
     call, random = case.operator_call, Random(name)
-    if (symbol := as_symbol(**call)) is None:
-        return
+    symbol = as_symbol(**call)
     arrays = {f"in{at}": item.make(mx, random) for at, item in enumerate(call["inputs"])}
     variables = [
         key

@@ -6,6 +6,7 @@ import torch
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import autograd, gluon, nd
+from mxops.gluon_compat._core import unstable
 from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray.sparse import RowSparseNDArray
 
@@ -120,10 +121,10 @@ def parameter(name="w", contexts=1, **options):
     return param
 
 
-@pytest.mark.parametrize("name,kernel", [("sgd", "_fused_sgd_"), ("adam", "_fused_adam_")])
+@pytest.mark.parametrize("name,kernel", [("sgd", "fused_sgd_"), ("adam", "fused_adam_")])
 def test_a_step_is_one_kernel_call(name, kernel, monkeypatch):
     params, calls = [parameter(f"w{index}") for index in range(9)], []
-    monkeypatch.setattr(torch, kernel, lambda weights, *_, **__: calls.append(len(weights)))
+    monkeypatch.setattr(unstable, kernel, lambda weights, *_, **__: calls.append(len(weights)))
     step(gluon.Trainer(params, updater(name).optimizer), *params)
     assert calls == [9]
 

@@ -84,7 +84,9 @@ class Array(Expression):
     ctx = context
 
     def __len__(self) -> int:
-        return self.shape[0]
+        if shape := self.shape:
+            return shape[0]
+        raise IndexError("an array without axes has no length")
 
     def asnumpy(self) -> np.ndarray:
         """A copy."""
@@ -125,7 +127,7 @@ class Array(Expression):
 
     if TYPE_CHECKING:  # only where `stype` is not "default"
 
-        def _parts(self) -> tuple[Tensor, ...]: ...
+        def _parts(self) -> Any: ...
         def _set_parts(self, parts: Sequence[Tensor]) -> None: ...
 
     def _copy(self, ctx: Context, dtype: torch.dtype | None = None) -> Any:

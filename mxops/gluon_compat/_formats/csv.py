@@ -44,7 +44,8 @@ def _find_separator(lines: list[str], width: int) -> str:
     """The first that cuts a late line into `width` numbers. csv.Sniffer would cut at decimal commas."""
     for line, mark in itertools.product(reversed(lines), _SEPARATORS):
         cells = _cells(line.strip().rstrip(f"{mark} \t\x1a"), mark)
-        if len(cells) == width and all(is_number(cell.replace(",", ".")) for cell in cells):
+        fits = len(cells) == width and all(is_number(cell.replace(",", ".")) for cell in cells)
+        if fits and (mark == "," or mark in line.strip()):
             return mark
     return next((mark for mark in ";\t|, " if mark in lines[-1].strip()), ",")  # for the error message
 

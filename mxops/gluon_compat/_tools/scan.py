@@ -15,6 +15,7 @@ from types import ModuleType
 from typing import Any, NoReturn
 
 import mxops.gluon_compat
+from mxops.gluon_compat._core.paths import SHORT_NAMES
 from mxops.gluon_compat._tools.uses import Dotted, find_uses
 
 _MISSING = object()
@@ -58,7 +59,7 @@ def _exports(path: Dotted) -> list[str]:
         return []
     names = [*getattr(module, "__all__", dir(module))]
     if len(path) == 1:  # its submodules load on first use
-        names += [*module._SHORT_NAMES, *(item.stem for item in Path(module.__path__[0]).iterdir())]
+        names += [*SHORT_NAMES, *(item.stem for item in Path(module.__path__[0]).iterdir())]
     return [name for name in names if not name.startswith("_")]
 
 

@@ -118,6 +118,8 @@ class Symbol(Expression):
             raise TypeError(
                 f"a Symbol is indexed by an output's number or name, not by {index!r}; use F.slice"
             )
+        if not -len(self._heads) <= index < len(self._heads):
+            raise IndexError(f"output {index} is out of range for a symbol with {len(self._heads)}")
         return Symbol([self._heads[index]])
 
     __bool__ = _needs_values("bool")

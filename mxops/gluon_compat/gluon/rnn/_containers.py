@@ -39,6 +39,8 @@ class _Stack(_Container):
         self.register_child(cell)
 
     def __getitem__(self, i: int) -> Any:
+        if str(i) not in self._children:
+            raise KeyError(f"there is no cell {i} among these {len(self)}")
         return self._children[str(i)]
 
     def __iter__(self) -> Iterator[Any]:
