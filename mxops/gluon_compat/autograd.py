@@ -222,7 +222,7 @@ class _FunctionNode(torch.autograd.Function):
     def forward(node: Any, function: Function, outputs: list[NDArray], *inputs: Tensor) -> tuple[Tensor, ...]:
         node.function, node.ctx = function, outputs[0]._ctx
         node.shapes = [tuple(tensor.shape) for tensor in inputs]
-        return tuple(output._tensor.data for output in outputs)
+        return tuple(output._dense().data for output in outputs)
 
     @staticmethod
     @once_differentiable
@@ -238,4 +238,4 @@ class _FunctionNode(torch.autograd.Function):
         if shapes != node.shapes:
             name = type(node.function).__name__
             raise MXNetError(f"{name}.backward: expected arrays of the shapes {node.shapes}, got {shapes}")
-        return None, None, *(gradient._tensor.data for gradient in gradients)
+        return None, None, *(gradient._dense().data for gradient in gradients)

@@ -70,7 +70,7 @@ def _gradients(
             )
         if head.requires_grad:
             heads.append(head)
-            seeds.append(torch.ones_like(head) if weight is None else weight._tensor.data.to(head))
+            seeds.append(torch.ones_like(head) if weight is None else weight._dense().data.to(head))
     if not heads:
         return [None] * len(leaves)
     try:
@@ -162,7 +162,7 @@ class Executor:
     def _run(self, is_train: bool, records: bool) -> _Pass:
         if self._monitor or not self._is_dense:
             return self._run_arrays(is_train, records)
-        tensors = [array._tensor for array in self.arg_arrays + self.aux_arrays]
+        tensors = [array._dense() for array in self.arg_arrays + self.aux_arrays]
         leaves = []
         if records:
             tensors = [tensor.data for tensor in tensors]  # so that they may change before backward

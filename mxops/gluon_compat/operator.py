@@ -172,7 +172,7 @@ class _CustomNode(torch.autograd.Function):
                 aux=states,
             )
         node.call = instance, inputs, results, states
-        return tuple(result._tensor.data for result in results)
+        return tuple(result._dense().data for result in results)
 
     @staticmethod
     @once_differentiable
@@ -195,7 +195,7 @@ class _CustomNode(torch.autograd.Function):
             None,
             None,
             None,
-            *(g._tensor if need else None for g, need in zip(in_grad, needed, strict=True)),
+            *(g._dense() if need else None for g, need in zip(in_grad, needed, strict=True)),
         )
 
 

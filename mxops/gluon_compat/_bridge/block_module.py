@@ -149,7 +149,7 @@ def _as_tensor(value: Any) -> Any:
         return value
     if value.stype != "default":
         value = value.tostype("default")
-    return value._node if modes.recording and value._origin else value._tensor.detach()
+    return value._node if modes.recording and value._origin else value._dense().detach()
 
 
 class BlockModule(torch.nn.Module):

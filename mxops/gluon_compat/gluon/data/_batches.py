@@ -45,7 +45,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
 
 
 def _as_shared(array: NDArray) -> NDArray:
-    return wrap(array._tensor.cpu(), SHARED)
+    return wrap(array._dense().cpu(), SHARED)
 
 
 def default_mp_batchify_fn(data: Sequence[Any]) -> Any:

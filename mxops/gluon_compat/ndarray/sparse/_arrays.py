@@ -350,7 +350,7 @@ def convert(array: NDArray, stype: str, ctx: Context, dtype: torch.dtype | None 
     if stype == "default":
         result = wrap(array._dense().to(device, dtype, copy=array.stype == "default"), ctx)
     else:
-        data, *indices = array._parts() if array.stype == stype else _layout.compress(array._tensor, stype)
+        data, *indices = array._parts() if array.stype == stype else _layout.compress(array._dense(), stype)
         parts = data.to(device, dtype, copy=array.stype == stype), *(part.to(device) for part in indices)
         result = from_parts(stype, array.shape, parts, ctx)
     return record(result, (array,), lambda gradient, needed: (gradient.to(source_device),))

@@ -35,7 +35,7 @@ def _narrowed(matrix: Any) -> tuple[Parts, Tensor]:
 def _times(matrix: Any, other: Any) -> Tensor:
     """A csr array times a dense or row_sparse one."""
     if other.stype == "default":
-        return _product(matrix._parts(), matrix.shape[1], other._tensor)
+        return _product(matrix._parts(), matrix.shape[1], other._dense())
     data, rows = other._parts()
     if len(rows) == len(other):
         return _product(matrix._parts(), matrix.shape[1], data)
@@ -72,10 +72,10 @@ def _csr_on_left(op: Operator, inputs: Sequence[Any], attributes: Attributes) ->
     if not transposes:
         result = wrap(_times(lhs, rhs), lhs._ctx)
     elif attributes["forward_stype"] == "default" or (rhs.stype, rhs.ndim) == ("row_sparse", 1):
-        result = wrap(_product(lhs._parts(), lhs.shape[1], rhs._tensor, transpose=True), lhs._ctx)
+        result = wrap(_product(lhs._parts(), lhs.shape[1], rhs._dense(), transpose=True), lhs._ctx)
     else:
         shape = lhs.shape[1], *rhs.shape[1:]
-        result = from_parts("row_sparse", shape, _transposed_times(lhs, rhs._tensor), lhs._ctx)
+        result = from_parts("row_sparse", shape, _transposed_times(lhs, rhs._dense()), lhs._ctx)
     return record(result, inputs, derivative)
 
 
@@ -89,16 +89,16 @@ def _csr_on_right(op: Operator, inputs: Sequence[Any], attributes: Attributes) -
         return _product(rhs._parts(), rhs.shape[1], gradient.to_dense().T, transposes).T, None
 
     if attributes["forward_stype"] == "default":
-        product = _product(rhs._parts(), rhs.shape[1], lhs._tensor.T, not transposes)
+        product = _product(rhs._parts(), rhs.shape[1], lhs._dense().T, not transposes)
         return record(wrap(product.T.contiguous(), lhs._ctx), inputs, derivative)
     if transposes:
         data, indices, indptr = rhs._parts()
         columns = indptr.diff().nonzero().view(-1)
         product = _product(
-            (data, indices, torch.cat([indptr[columns], indptr[-1:]])), rhs.shape[1], lhs._tensor.T
+            (data, indices, torch.cat([indptr[columns], indptr[-1:]])), rhs.shape[1], lhs._dense().T
         )
     else:
-        product, columns = _transposed_times(rhs, lhs._tensor.T)
+        product, columns = _transposed_times(rhs, lhs._dense().T)
     height = len(lhs)
     indptr = torch.arange(height + 1, device=columns.device) * len(columns)
     parts = product.T.contiguous().view(-1), columns.repeat(height), indptr

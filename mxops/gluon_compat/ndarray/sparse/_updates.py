@@ -35,7 +35,7 @@ def _update(op: Operator, inputs: Sequence[NDArray], attributes: Attributes, out
         result = weight if target is weight else weight.copyto(weight.context)
         update_rows(step, all_rows(result), grad, tensors)
     else:
-        values = op.function(weight._tensor, grad._tensor, *tensors, **attributes)
+        values = op.function(weight._dense(), grad._dense(), *tensors, **attributes)
         result = wrap(values.clone(), weight.context)  # it may be an input
     if target is not None and target is not result:
         target._assign(result)
