@@ -53,14 +53,20 @@ record: .venv/mxnet/installed
 	touch $@
 
 # Runs other people's models both here and on real MXNet, and has MXNet read the files that are written here.
-compare-libraries: build .venv/libraries .venv/mxnet/libraries
+compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook
 	$(BIN)/python tests/gluon_compat/libraries/compare_libraries.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/libraries/compare_gluoncv2.py .venv/mxnet/bin/python
+	$(BIN)/python tests/gluon_compat/libraries/compare_textbook.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/read_back.py .venv/mxnet/bin/python
 
 .venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
 	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib
 	.venv/mxnet/bin/python -m pip install -q --no-deps --no-compile -r requirements-libraries.txt
+	touch $@
+
+.venv/textbook: .venv/libraries .venv/mxnet/libraries
+	for bin in $(BIN) .venv/mxnet/bin; do \
+	  $$bin/python -m pip install -q ipython==9.19.1 && $$bin/python -m pip install -q --no-deps d2l==1.0.3 || exit; done
 	touch $@
 
 lint: .venv/tools

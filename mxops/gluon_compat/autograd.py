@@ -8,11 +8,12 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from mxops.gluon_compat._arrays import backward as _backward
-from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._arrays.array import new_array, new_recorded
+from mxops.gluon_compat._arrays.calling import new_result, unwrap
 from mxops.gluon_compat._arrays.tape import Variable
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
-from mxops.gluon_compat.ndarray._array import NDArray, wrap, wrap_recorded, wrap_result
+from mxops.gluon_compat.ndarray._array import NDArray
 
 __all__ = [
     "Function",
@@ -153,7 +154,9 @@ def grad(
         if create_graph:
             dense = torch.zeros_like(array._tensor) if gradient is None else gradient.to_dense()
             results.append(
-                wrap_recorded(dense.clone(memory_format=torch.contiguous_format), array._ctx, sources[:])
+                new_recorded(
+                    array._kind, dense.clone(memory_format=torch.contiguous_format), array._ctx, sources[:]
+                )
             )
         else:
             results.append(
@@ -209,7 +212,7 @@ class Function:
         outputs = _as_list(results)
         nodes = _FunctionNode.apply(self, outputs, *tensors)
         arrays = [
-            wrap_result(node, tensors, output._ctx, origin[:])
+            new_result(output._kind, node, tensors, output._ctx, origin[:])
             for node, output in zip(nodes, outputs, strict=True)
         ]
         return arrays[0] if isinstance(results, NDArray) else type(results)(arrays)
@@ -229,7 +232,8 @@ class _FunctionNode(torch.autograd.Function):
     def backward(node: Any, *output_grads: Tensor) -> tuple[Tensor | None, ...]:
         # Copies, since `backward` may write to them.
         arrays = [
-            wrap(g.to_dense().clone(memory_format=torch.contiguous_format), node.ctx) for g in output_grads
+            new_array(NDArray, g.to_dense().clone(memory_format=torch.contiguous_format), node.ctx)
+            for g in output_grads
         ]
         with _Scope(False, modes.training):
             returned = node.function.backward(*arrays)

@@ -1,16 +1,18 @@
-"""The switch for numpy's rules on shapes, and small helpers."""
+"""The switches for numpy's shapes and arrays, and small helpers."""
 
 import contextlib
-import functools
 import inspect
 import os
 from collections.abc import Callable, Iterator
-from typing import Any, NoReturn
+from typing import Any
 
-from mxops.gluon_compat._core.context import gpu_memory_info, num_gpus
-from mxops.gluon_compat._core.modes import modes
+import torch
+
+from mxops.gluon_compat._core.context import Context, gpu_memory_info, num_gpus
+from mxops.gluon_compat._core.modes import modes, switched
 
 __all__ = [
+    "get_cuda_compute_capability",
     "get_gpu_count",
     "get_gpu_memory",
     "getenv",
@@ -64,10 +66,28 @@ def is_np_shape() -> bool:
     return modes.numpy_shapes
 
 
+def is_np_array() -> bool:
+    """Whether Gluon makes the arrays of mx.np."""
+    return modes.numpy_arrays
+
+
 def set_np_shape(active: bool) -> bool:
     """Returns the previous setting."""
+    if modes.numpy_arrays and not active:
+        raise ValueError("mx.np's arrays need numpy's shapes; npx.reset_np() turns both off")
     previous, modes.numpy_shapes = modes.numpy_shapes, bool(active)
     return previous
+
+
+def set_np(shape: bool = True, array: bool = True) -> None:
+    """For this thread."""
+    if array and not shape:
+        raise ValueError("mx.np's arrays need numpy's shapes")
+    modes.numpy_shapes, modes.numpy_arrays = bool(shape), bool(array)
+
+
+def reset_np() -> None:
+    set_np(False, False)
 
 
 @contextlib.contextmanager
@@ -76,64 +96,45 @@ def np_shape(active: bool = True) -> Iterator[None]:
     try:
         yield
     finally:
-        set_np_shape(previous)
+        modes.numpy_shapes = previous
+
+
+def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:
+    return switched(numpy_arrays=bool(active))
+
+
+def _inside(func: Any, **settings: bool) -> Any:
+    if inspect.isclass(func):
+        for name in dir(func):
+            member = inspect.getattr_static(func, name)
+            if isinstance(member, property) and member.fget and name in vars(func):
+                setattr(func, name, member.getter(_inside(member.fget, **settings)))
+            elif inspect.isfunction(member):
+                setattr(func, name, _inside(member, **settings))
+        return func
+    if not callable(func):
+        raise TypeError(f"expected a function or a class, got {type(func).__name__}")
+    return switched(**settings)(func)
 
 
 def use_np_shape(func: Any) -> Any:
     """Runs a function, or each method of a class, inside `np_shape()`."""
-    if inspect.isclass(func):
-        for name, method in inspect.getmembers(func, inspect.isfunction):
-            if not isinstance(inspect.getattr_static(func, name), staticmethod):
-                setattr(func, name, use_np_shape(method))
-        return func
-    if not callable(func):
-        raise TypeError(f"expected a function or a class, got {type(func).__name__}")
-    return functools.wraps(func)(np_shape()(func))
+    return _inside(func, numpy_shapes=True)
 
 
-def _no_numpy_interface(name: str) -> NoReturn:
-    raise NotImplementedError(
-        f"mxnet.{name}: mxops.gluon_compat has mx.nd, but not MXNet's numpy interface (mx.np and mx.npx)"
-    )
+def use_np_array(func: Any) -> Any:
+    """Runs a function, or each method of a class, inside `np_array()`."""
+    return _inside(func, numpy_arrays=True)
 
 
-class _NumpyName(type):
-    """A name in `mx.np` or `mx.npx`. Libraries may mention one on import, but not call it."""
-
-    def __getattr__(cls, name: str) -> "_NumpyName":
-        return _numpy_name(cls.__name__, name)
-
-    def __call__(cls, *args: Any, **kwargs: Any) -> NoReturn:
-        _no_numpy_interface(cls.__name__)
+def use_np(func: Any) -> Any:
+    """`use_np_shape` and `use_np_array` together."""
+    return _inside(func, numpy_shapes=True, numpy_arrays=True)
 
 
-def _numpy_name(parent: str, name: str) -> _NumpyName:
-    if name.startswith("_"):
-        raise AttributeError(name)
-    return _NumpyName(f"{parent}.{name}", (), {})
-
-
-def is_np_array() -> bool:
-    return False
-
-
-def np_array(active: bool = True) -> contextlib.nullcontext[None]:
-    return _no_numpy_interface("np_array") if active else contextlib.nullcontext()
-
-
-def set_np(shape: bool = True, array: bool = True) -> None:
-    if array:
-        _no_numpy_interface("util.set_np")
-    set_np_shape(shape)
-
-
-def reset_np() -> None:
-    set_np_shape(False)
-
-
-def use_np(func: Any) -> NoReturn:
-    _no_numpy_interface("use_np")
-
-
-def use_np_array(func: Any) -> NoReturn:
-    _no_numpy_interface("use_np_array")
+def get_cuda_compute_capability(ctx: Context) -> int:
+    """Such as 90 for 9.0."""
+    if ctx.device_type != "gpu":
+        raise ValueError(f"expected a GPU, got {ctx}")
+    major, minor = torch.cuda.get_device_capability(ctx._device)
+    return 10 * major + minor

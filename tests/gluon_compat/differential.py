@@ -128,6 +128,7 @@ class Case:
     run: object
     looseness: float
     operator_call: dict = field(default_factory=dict)
+    numpy_text: str = None  # an expression that also has a hybridized form
 
 
 def _label(value):

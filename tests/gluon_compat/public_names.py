@@ -18,14 +18,15 @@ MODULES = """
     engine executor gluon gluon.contrib.cnn gluon.contrib.data gluon.contrib.estimator gluon.contrib.nn
     gluon.contrib.rnn gluon.data gluon.data.vision gluon.data.vision.transforms gluon.loss
     gluon.model_zoo.vision gluon.nn gluon.rnn gluon.utils image initializer io kvstore library lr_scheduler
-    metric model module monitor name ndarray ndarray.contrib ndarray.image ndarray.linalg ndarray.random
+    metric model module monitor name numpy numpy.linalg numpy.random numpy_extension
+    numpy_extension.random ndarray ndarray.contrib ndarray.image ndarray.linalg ndarray.random
     ndarray.sparse operator optimizer optimizer.contrib profiler random recordio registry rnn rtc runtime
     symbol symbol.contrib symbol.image symbol.linalg symbol.random symbol.sparse test_utils util visualization
 """
 
 # They are here, but only to say that they are not implemented.
 ONLY_RAISE = """
-    autograd:get_symbol ndarray:NDArray.as_np_ndarray util:np_array util:set_np util:use_np util:use_np_array
+    autograd:get_symbol numpy:mirr numpy:npv numpy:ppmt numpy:pv numpy:rate
 """
 
 # Helpers of MXNet's own that only lack an underscore.
@@ -55,6 +56,10 @@ def parameters(thing):
 
 def _belongs(thing, module):
     home = getattr(thing, "__module__", None) or ""
+    if module.__name__.startswith("mxnet.numpy"):  # which borrow from everywhere
+        return (
+            callable(thing) and (not inspect.isclass(thing) or home == "mxnet.numpy") and home != "mxnet.base"
+        )
     return callable(thing) and (
         home.startswith(module.__name__) or (module.__name__ == "mxnet.random" and ".random" in home)
     )
@@ -68,7 +73,8 @@ def record(mx):
             if name.startswith("_") or name.startswith(_INTERNAL) or not _belongs(thing, module):
                 continue
             names[f"{path}:{name}"] = parameters(thing)
-            for member, value in sorted(vars(thing).items()) if inspect.isclass(thing) else ():
+            has_members = inspect.isclass(thing) and path != "numpy"  # most of ndarray's only raise
+            for member, value in sorted(vars(thing).items()) if has_members else ():
                 if not member.startswith("_") and (inspect.isfunction(value) or isinstance(value, property)):
                     names[f"{path}:{name}.{member}"] = parameters(value)
     operators = {}
@@ -90,8 +96,6 @@ def record(mx):
 def look_up(key):
     """What mxops has under "module:name", or None."""
     path, name = key.split(":")
-    if path == "contrib.amp":  # its functions only say that they are not implemented
-        return None
     try:
         thing = importlib.import_module(f"mxops.gluon_compat.{path}")
     except ModuleNotFoundError:
@@ -115,8 +119,8 @@ def page():
     return (
         "# What is missing of MXNet\n\n"
         "The public functions, classes and methods of MXNet 1.9.1 that `mxops.gluon_compat` lacks, or has\n"
-        "only in order to raise. `np` and `npx` are missing whole. `python -m mxops scan` says which of\n"
-        "them your code uses, and `python tests/gluon_compat/public_names.py` generates this page.\n\n"
+        "only in order to raise. `python -m mxops scan` says which of them your code uses, and\n"
+        "`python tests/gluon_compat/public_names.py` generates this page.\n\n"
         "| Module | Missing |\n|---|---|\n" + "\n".join(rows) + "\n"
     )
 

@@ -9,7 +9,7 @@ LEFT_TO_LIBRARIES = re.compile(
     r"|cholesky|(int|float)\(\) argument|'float' object cannot|__init__\(\) (missing|got)|must match"
     r"|is invalid for input|Mismatch of|Padding size|negative|cannot be (multiplied|identical)|repeated axis"
     r"|exceeds dimension|multiple times|equal size|does not match the length|same number of elements"
-    r"|Kernel size|Output size|could not create"
+    r"|Kernel size|Output size|could not create|array of size 1|__array_(function|ufunc)__"
 )
 
 

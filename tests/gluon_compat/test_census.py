@@ -3,12 +3,9 @@
 from functools import reduce
 from pathlib import Path
 
-import pytest
-
 import mxops.gluon_compat as mx
 
 NAMES = Path(__file__).with_name("census.txt").read_text().splitlines()[1:]
-NUMPY_NAMES = [name for name in NAMES if name.startswith(("np.", "npx."))]
 
 INSTANCES = {
     "Block": lambda: mx.gluon.HybridBlock(),
@@ -32,15 +29,9 @@ def look_up(name):
 
 def test_every_name_resolves():
     missing = []
-    for name in sorted(set(NAMES) - set(NUMPY_NAMES)):
+    for name in NAMES:
         try:
             look_up(name)
         except AttributeError:
             missing.append(name)
     assert len(NAMES) > 300 and missing == []
-
-
-@pytest.mark.parametrize("name", [*NUMPY_NAMES, "npx.set_np"])
-def test_the_numpy_interface_says_that_it_is_missing(name):
-    with pytest.raises(NotImplementedError, match=f"{name}.*numpy interface"):
-        look_up(name)()

@@ -8,6 +8,7 @@ import functools
 import os
 
 import pytest
+from numpy_calls import as_block
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat._operators.table import OPERATORS
@@ -72,6 +73,23 @@ def test_operators_give_the_same_through_symbols_and_json(family):
         if case.operator_call and want and not raises(want):
             try:
                 check_through_symbol(name, case, want)
+            except Exception as error:
+                failures.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.300}")
+    assert not failures, "\n".join(failures)
+
+
+@pytest.mark.parametrize("family", [family for family in CHOSEN if family.startswith("numpy")])
+def test_numpy_expressions_give_the_same_hybridized_and_imported(family, tmp_path):
+    failures = []
+    for name, case in load_cases(family).items():
+        if case.numpy_text and not raises(want := recording(family)[name]):
+            try:
+                block = as_block(mx, name)
+                compare(case.run(mx, Random(name), call=block), want, case.looseness)
+                block.export(tmp_path / "block")
+                names = [variable.name for variable in block._cached_graph[0]]
+                block = mx.gluon.SymbolBlock.imports(tmp_path / "block-symbol.json", names)
+                compare(case.run(mx, Random(name), call=block), want, case.looseness)
             except Exception as error:
                 failures.append(f"{name}: {type(error).__name__}: {' '.join(str(error).split()):.300}")
     assert not failures, "\n".join(failures)

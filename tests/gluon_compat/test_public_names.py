@@ -1,10 +1,13 @@
 """Names and signatures against MXNet's, and that nothing escapes the differential test."""
 
 import inspect
+import re
 
 import pytest
+from numpy_calls import BEYOND_MXNET
 
 import mxops.gluon_compat as mx
+from mxops.gluon_compat._numpy.namespaces import EXTENSION
 from mxops.gluon_compat._operators.table import OPERATORS, namespace
 
 from differential import FAMILIES, load_cases, load_recording
@@ -38,7 +41,19 @@ def spellings(op):
 
 def test_every_operator_has_a_differential_case():
     covered = SUBJECTS | WITHOUT_AN_ORACLE | IN_GRAPH_CASES
-    assert sorted({op.name for op in OPERATORS.values() if not covered.intersection(spellings(op))}) == []
+    classic = [op for op in OPERATORS.values() if not op.name.startswith("_np")]
+    assert sorted({op.name for op in classic if not covered.intersection(spellings(op))}) == []
+
+
+def test_every_function_of_np_is_there_and_has_a_case():
+    texts = " ".join([*(name for family in FAMILIES for name in load_cases(family)), *BEYOND_MXNET])
+    keys = [key for key in RECORDED["names"] if key.startswith("numpy")]
+    assert len(keys) > 300 and [key for key in keys if look_up(key) is None] == []
+    calls = [key.replace("numpy_extension", "npx").replace("numpy", "np").replace(":", ".") for key in keys]
+    others = "np mirr npv ppmt pv rate ndarray printoptions cpu pinned gpu gpus info context capability"
+    others += " array shape load save seed waitall"  # the last words of names that test_numpy.py covers
+    missing = [call for call in calls if f"{call}(" not in texts]
+    assert [call for call in missing if re.split("[._]", call)[-1] not in others.split()] == []
 
 
 @pytest.mark.parametrize(
@@ -83,12 +98,16 @@ def test_functions_have_the_parameters_of_mxnet():
         for prefix in ("", "_contrib_", "_image_", "_linalg_", "_random_", "_sparse_")
         for name in namespace(prefix)
     }
+    generated |= EXTENSION.keys()
     faults = []
     for key, theirs in RECORDED["names"].items():
         if key in ("executor:Executor", "io:MXDataIter", "symbol:Symbol"):  # these took handles from C
             continue
         thing = look_up(key)
-        is_operator = key.startswith(("ndarray", "symbol")) and key.split(":")[1].split(".")[-1] in generated
+        is_operator = (
+            key.startswith(("ndarray", "symbol", "numpy_ext"))
+            and key.split(":")[1].split(".")[-1] in generated
+        )
         if thing is None or not theirs or (is_operator and hasattr(thing, "__signature__")):
             continue
         ours = parameters(thing) or []

@@ -201,11 +201,17 @@ def test_functional_call(make):
 
 
 @both_kinds
-def test_autocast_leaves_the_block_in_its_own_dtype(make):
-    module, x = to_torch(make()).eval(), images().bfloat16()
-    with torch.autocast("cpu"):
-        result = module(x)
-    assert_close(result, module(x.float()))
+def test_autocast_narrows_the_products_and_leaves_the_weights(make):
+    module, x = to_torch(make()).eval(), images()
+    exact = module(x)
+    for given in x, x.bfloat16():
+        with torch.autocast("cpu"):
+            result = module(given)
+        assert result.dtype == torch.bfloat16
+        assert_close(result.float(), exact, atol=0.05, rtol=0.05)
+    result.sum().backward()
+    assert {p.grad.dtype for p in module.parameters() if p.requires_grad} == {torch.float32}
+    assert torch.equal(module(x), exact)
 
 
 def test_gradients_for_each_sample():

@@ -52,8 +52,8 @@ class Array(Expression):
         if is_mixin:
             return
         if not hasattr(cls, "_kind"):
-            cls._kind = cls._result_class = cls
-        elif cls.__init__ is cls._kind.__init__:  # type: ignore[misc]
+            cls._kind = cls._classic = cls._result_class = cls
+        elif cls.__init__ is cls._kind.__init__:
             cls._result_class = cls
 
     @property

@@ -8,7 +8,7 @@ from torch import Tensor
 from mxops.gluon_compat._arrays.array import Array, SparseArrays, new_array, new_recorded
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.unstable import shares_memory
 from mxops.gluon_compat._graph.expression import describe
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
@@ -55,6 +55,9 @@ def call(
 def call_dense(
     kind: type[Array], op: Operator, inputs: Sequence[Array], attributes: Attributes, out: Any = None
 ) -> Any:
+    if kind._is_numpy and not modes.numpy_shapes:
+        with switched(numpy_shapes=True):
+            return call_dense(kind, op, inputs, attributes, out)
     tensors, origin = unwrap(inputs)
     if out is not None:
         outs = out if isinstance(out, list | tuple) else [out]
@@ -73,8 +76,9 @@ def call_dense(
             like = {"shape": outs[0].shape, "dtype": outs[0]._tensor.dtype}
             attributes |= {key: like[key] for key in like if key in op.parsers and not attributes.get(key)}
     arguments = op.arrange(tensors, attributes) if op.optional or len(tensors) != len(op.inputs) else tensors
+    function = op.function if modes.precision is None else modes.precision.around(op, attributes, op.function)
     try:
-        result = op.function(*arguments, **attributes)
+        result = function(*arguments, **attributes)
     except INPUT_ERRORS as error:
         raise failure(op.name, error) from error
     if isinstance(result, Tensor):
@@ -104,7 +108,8 @@ def function_on(kind: type[Array], name: str, op: Operator) -> Callable[..., Any
                 return call_dense(kind, op, args, {}, out)
         if len(args) == out_position + 1 and not op.variadic:
             args, out = args[:-1], args[-1]
-        inputs, given = op.split_arguments(args, kwargs, kind)
+        inputs, given = op.split_arguments(args, kwargs, kind._classic)
+        kind._check_kinds(op.name, inputs)
         if "ctx" not in op.parsers:
             given.pop("ctx", None)
         return call(kind, op, [array for array in inputs if array is not None], op.parse(given), out)
@@ -114,3 +119,4 @@ def function_on(kind: type[Array], name: str, op: Operator) -> Callable[..., Any
 
 
 Array._apply = classmethod(call)  # type: ignore[method-assign, assignment]
+Array._function = classmethod(function_on)  # type: ignore[method-assign, assignment]

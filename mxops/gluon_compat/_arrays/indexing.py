@@ -17,10 +17,12 @@ from mxops.gluon_compat._operators.classic.slicing import forwards
 ALL = slice(None)
 
 
-def _item(item: Any, device: torch.device) -> Any:
-    """A part of a key as an int, a slice, None, `...`, or a tensor of int64 or bool with some axes."""
+def _item(item: Any, device: torch.device, masks_by_truth: bool) -> Any:
+    """A part of a key as an int, a slice, None, `...`, a tensor of int64 with some axes, or a mask."""
     if type(item) is int or type(item) is slice or item is None or item is ...:
         return item
+    if masks_by_truth and isinstance(item, bool | np.bool_):
+        return torch.tensor(bool(item))
     if isinstance(item, int | np.integer):
         return int(item)
     if isinstance(item, Array):
@@ -32,7 +34,7 @@ def _item(item: Any, device: torch.device) -> Any:
         tensor = torch.from_numpy(values if values.dtype.kind == "b" else values.astype(np.int64, copy=False))
     else:
         raise ValueError(f"cannot index an array with {item!r}, of type {type(item).__name__}")
-    if not tensor.dim():
+    if not tensor.dim() and not (masks_by_truth and tensor.dtype is torch.bool):
         return int(tensor)
     return tensor.to(device, torch.bool if tensor.dtype is torch.bool else torch.int64)
 
@@ -85,11 +87,12 @@ class Selection:
             view.copy_(part.flip(self.backwards))
 
 
-def select(tensor: Tensor, key: Any) -> Selection:
+def select(tensor: Tensor, key: Any, masks_by_truth: bool = False) -> Selection:
+    """With `masks_by_truth`, True and False are masks on a new axis, and not 1 and 0."""
     shape, device = tensor.shape, tensor.device
     if type(key) is slice and key == ALL:
         return Selection((...,), [], ())
-    items = [_item(item, device) for item in key] if isinstance(key, tuple) else [_item(key, device)]
+    items = [_item(item, device, masks_by_truth) for item in (key if isinstance(key, tuple) else (key,))]
     gathers = any(isinstance(item, Tensor) for item in items)
     basic: list[Any] = []
     gather: list[Any] = []  # also counts the axes of the view
@@ -98,6 +101,10 @@ def select(tensor: Tensor, key: Any) -> Selection:
         if item is None:
             basic.append(None)
             gather.append(ALL)
+            continue
+        if gathers and isinstance(item, Tensor) and not item.dim():
+            basic.append(None)
+            gather.append(torch.zeros(int(item), dtype=torch.int64, device=device))
             continue
         size = shape[axis]
         if type(item) is slice:

@@ -29,7 +29,9 @@ def from_record(kind: type[Array], record: Record) -> Any:
 
 def to_bytes(array: Array) -> bytearray:
     record, buffer = to_record(array), io.BytesIO()
-    write_record(buffer, record._replace(numpy_shapes=record.numpy_shapes or not record.shape))
+    write_record(
+        buffer, record._replace(numpy_shapes=record.numpy_shapes or array._is_numpy or not record.shape)
+    )
     return bytearray(buffer.getbuffer())
 
 

@@ -4,6 +4,7 @@ import keyword
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any
 
@@ -16,15 +17,17 @@ from mxops.gluon_compat._bridge.sharing import Lent, Link
 from mxops.gluon_compat._bridge.tracing import Trace
 from mxops.gluon_compat._core.context import Context, context_of
 from mxops.gluon_compat._core.dtypes import NUMPY_TYPES
-from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
 from mxops.gluon_compat._core.paths import PACKAGE, publish
 from mxops.gluon_compat._graph.nodes import in_order
+from mxops.gluon_compat._operators.precision import as_in_torch
 from mxops.gluon_compat.gluon.block import Block, HybridBlock, SymbolBlock
 from mxops.gluon_compat.gluon.nn import Sequential
 from mxops.gluon_compat.gluon.parameter import Constant, Parameter
 from mxops.gluon_compat.gluon.utils import shape_is_known
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 
 def to_torch(block: Block) -> torch.nn.Module:
@@ -90,11 +93,15 @@ class _Layer(torch.nn.Module):
 class _Graphs:
     """Traces and functions, as attributes: dynamo reads those on use, but a dictionary only once."""
 
-    def __init__(self, block: Block, weight_names: list[str]) -> None:
-        self.block, self.weight_names = block, weight_names
+    def __init__(self, block: Block, weight_names: list[str], is_numpy: bool) -> None:
+        self.block, self.weight_names, self.is_numpy = block, weight_names, is_numpy
         self.is_hybridized = isinstance(block, SymbolBlock) or getattr(block, "_active", False)
         self.faults: dict[str, str] = {}  # why the block has no trace by some name
         self.unchecked: set[str] = set()
+
+    def modes(self, narrow: torch.dtype | None) -> AbstractContextManager[None]:
+        numpy = {"numpy_shapes": True, "numpy_arrays": True} if self.is_numpy else {}
+        return switched(precision=as_in_torch(narrow) if narrow else modes.precision, **numpy)
 
     def add(self, name: str, leaves: Sequence[Any], outline: Any, training: bool, recording: bool) -> None:
         try:
@@ -108,11 +115,19 @@ class _Graphs:
 
 
 @torch.compiler.assume_constant_result
-def _trace_name(graphs: _Graphs, leaves: list[Any], outline: Any, training: bool, recording: bool) -> str:
+def _trace_name(
+    graphs: _Graphs,
+    leaves: list[Any],
+    outline: Any,
+    training: bool,
+    recording: bool,
+    narrow: torch.dtype | None,
+) -> str:
     """Traces the block if need be. dynamo runs this function rather than compiling it."""
-    name = "trace_" + repr((leaves, outline, training, recording)).encode().hex()
+    name = "trace_" + repr((leaves, outline, training, recording, narrow)).encode().hex()
     if not hasattr(graphs, name):
-        graphs.add(name, leaves, outline, training, recording)
+        with graphs.modes(narrow):
+            graphs.add(name, leaves, outline, training, recording)
     return name
 
 
@@ -125,9 +140,7 @@ def _function_name(graphs: _Graphs, trace_name: str, *arguments: Tensor) -> str:
     ]
     name = f"{trace_name}_{abs(hash(tuple(shapes)))}"
     # Inferring shapes runs operators, which torch.export would record if they ran on its thread.
-    with ThreadPoolExecutor(
-        1, initializer=setattr, initargs=(modes, "numpy_shapes", modes.numpy_shapes)
-    ) as pool:
+    with ThreadPoolExecutor(1) as pool:
         setattr(graphs, name, pool.submit(getattr(graphs, trace_name).for_any_shapes, shapes).result())
     return name
 
@@ -141,7 +154,7 @@ def _as_array(value: Any, ctx: Context) -> Any:
     array = wrap(value.data, ctx if value.device == ctx._device else context_of(value.device))
     if value.requires_grad:
         array._node, array._origin = value, Variable(value, None, False)
-    return array
+    return as_active(array)
 
 
 def _as_tensor(value: Any) -> Any:
@@ -153,12 +166,15 @@ def _as_tensor(value: Any) -> Any:
 
 
 class BlockModule(torch.nn.Module):
+    _is_numpy = False  # whether the block is written for mx.np
+
     def __init__(self, block: Block) -> None:
         super().__init__()
         paths = block._collect_params_with_prefix()
         registered = set(paths.values())
         paths |= {name: p for name, p in block.collect_params().items() if p not in registered}
         self._block, self._is_graph = block, _is_graph(block)
+        self._is_numpy = modes.numpy_arrays or any(p._data and p._data[0]._is_numpy for p in paths.values())
         self._links: dict[Parameter, Link] = {}
         states, ignored = _states_and_ignored(block)
         places: dict[Parameter, list[tuple[str, ...]]] = {}
@@ -214,7 +230,7 @@ class BlockModule(torch.nn.Module):
         return [getattr(self._owner(places[0]), places[0][-1]) for places in self._places]
 
     def _forget_graphs(self) -> None:
-        self._graphs = _Graphs(self._block, [parameter.name for parameter in self._links])
+        self._graphs = _Graphs(self._block, [parameter.name for parameter in self._links], self._is_numpy)
 
     def _renew_links(self, *hook_arguments: Any) -> None:
         if not torch.compiler.is_compiling() and sum(link.renew(p) for p, link in self._links.items()):
@@ -264,17 +280,14 @@ class BlockModule(torch.nn.Module):
     # Running
 
     def forward(self, *args: Any) -> Any:
-        """MXNet's operators do not mix dtypes, so under autocast the block keeps to that of its weights."""
         device = next((kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)), None)
         if device is None:
-            return self._run(args)
+            return self._run(args, None)
         narrow = torch.get_autocast_dtype(device)
-        own = next((weight.dtype for weight in self._weights() if weight.is_floating_point()), torch.float32)
-        args = mapped(lambda x: x.to(own) if isinstance(x, Tensor) and x.dtype == narrow else x, args)
-        with torch.autocast(device, enabled=False):
-            return self.forward(*args)
+        with torch.autocast(device, enabled=False):  # the operators do the casting
+            return self._run(args, narrow)
 
-    def _run(self, args: Sequence[Any]) -> Any:
+    def _run(self, args: Sequence[Any], narrow: torch.dtype | None) -> Any:
         is_compiling = torch.compiler.is_compiling()
         if not is_compiling:
             self._renew_links()
@@ -282,11 +295,11 @@ class BlockModule(torch.nn.Module):
         constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
         has_graph = self._is_graph and all(constant is None for constant in constants)
         if not (has_graph or torch.compiler.is_exporting()):
-            return self._run_eagerly(args, self._weights())
+            return self._run_eagerly(args, self._weights(), narrow)
         graphs = self._graphs
-        name = _trace_name(graphs, constants, outline, self.training, torch.is_grad_enabled())
+        name = _trace_name(graphs, constants, outline, self.training, torch.is_grad_enabled(), narrow)
         if not is_compiling and name in graphs.unchecked:
-            self._check(name, args)
+            self._check(name, args, narrow)
         if getattr(graphs, name) is not None:
             return self._run_graph(name, args, self._weights())
         if torch.compiler.is_exporting():
@@ -294,7 +307,7 @@ class BlockModule(torch.nn.Module):
                 f"{type(self._block).__name__} cannot be exported, since it does not run on symbols as a "
                 f"HybridBlock does ({graphs.faults[name]})"
             )
-        return self._run_eagerly(args, self._weights())
+        return self._run_eagerly(args, self._weights(), narrow)
 
     def _run_graph(self, name: str, args: Sequence[Any], weights: list[Tensor]) -> Any:
         graphs = self._graphs
@@ -306,7 +319,8 @@ class BlockModule(torch.nn.Module):
             function = getattr(graphs, _function_name(graphs, name, *arguments))
         else:
             function = trace.for_shapes_of(arguments)
-        before, modes.training = modes.training, self.training
+        before = modes.training, modes.numpy_shapes
+        modes.training, modes.numpy_shapes = self.training, modes.numpy_shapes or self._is_numpy
         try:
             if arguments and arguments[0].is_cuda:
                 with context_of(arguments[0].device):  # for the constants that the graph creates
@@ -314,23 +328,23 @@ class BlockModule(torch.nn.Module):
             else:
                 results = function(*arguments)
         finally:
-            modes.training = before
+            modes.training, modes.numpy_shapes = before
         return put_together([result.contiguous() for result in results], trace.outline)
 
     @torch.compiler.disable
-    def _run_eagerly(self, args: Sequence[Any], weights: list[Tensor]) -> Any:
+    def _run_eagerly(self, args: Sequence[Any], weights: list[Tensor], narrow: torch.dtype | None) -> Any:
         own_arrays = {parameter: parameter._data for parameter in self._links}
         ctx = next((arrays[0]._ctx for arrays in own_arrays.values()), Context("cpu"))
         try:
-            for (parameter, arrays), tensor in zip(own_arrays.items(), weights, strict=True):
-                parameter._data = Lent([_as_array(tensor, arrays[0]._ctx)])
-            with ctx, autograd._Scope(torch.is_grad_enabled(), self.training):
+            with ctx, autograd._Scope(torch.is_grad_enabled(), self.training), self._graphs.modes(narrow):
+                for (parameter, arrays), tensor in zip(own_arrays.items(), weights, strict=True):
+                    parameter._data = Lent([_as_array(tensor, arrays[0]._ctx)])
                 return mapped(_as_tensor, self._block(*mapped(lambda value: _as_array(value, ctx), args)))
         finally:
             for parameter, arrays in own_arrays.items():
                 parameter._data = arrays
 
-    def _check(self, name: str, args: Sequence[Any]) -> None:
+    def _check(self, name: str, args: Sequence[Any], narrow: torch.dtype | None) -> None:
         """A block that was never hybridized may mean something else on symbols, as `x[0]` does."""
 
         def shapes_from(run: Callable[..., Any]) -> Any:
@@ -342,7 +356,7 @@ class BlockModule(torch.nn.Module):
             except Exception as error:
                 return error
 
-        on_arrays = shapes_from(self._run_eagerly)
+        on_arrays = shapes_from(partial(self._run_eagerly, narrow=narrow))
         if isinstance(on_arrays, Exception):  # the inputs are at fault, or only the graph can take them
             return
         graphs, on_symbols = self._graphs, shapes_from(partial(self._run_graph, name))

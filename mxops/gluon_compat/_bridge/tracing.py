@@ -8,6 +8,7 @@ from torch import Tensor
 
 from mxops.gluon_compat import symbol
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
 from mxops.gluon_compat._graph.expression import BINARY
 from mxops.gluon_compat._graph.lowering import Lowered, lower
@@ -17,6 +18,7 @@ from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.table import OPERATORS, Operator
 from mxops.gluon_compat.gluon.block import Block
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 from mxops.gluon_compat.symbol import Symbol
 
 Axis = tuple[int, int]  # the position of an input, and one of its axes
@@ -58,9 +60,12 @@ class Trace:
     ) -> None:
         """`leaves` has None for each tensor. `broadcasts` gives arithmetic the meaning it has on arrays."""
         names = [f"input {position}" for position in range(len(leaves))]
-        inputs = [symbol.var(n) if leaf is None else leaf for n, leaf in zip(names, leaves, strict=True)]
+        self._modes = {"numpy_shapes": modes.numpy_shapes, "precision": modes.precision}
+        inputs = [
+            as_active(symbol.var(n)) if leaf is None else leaf for n, leaf in zip(names, leaves, strict=True)
+        ]
         returned = block(*put_together(inputs, outline))
-        returned = mapped(lambda s: list(s) if isinstance(s, Symbol) and len(s) > 1 else s, returned)
+        returned = mapped(lambda s: list(s) if isinstance(s, Symbol) and len(s._heads) > 1 else s, returned)
         results, self.outline = take_apart(returned)
         self._heads: list[Entry] = copy_graph(symbol.Group(results)._heads)
         self._variables = variables(self._heads)
@@ -83,10 +88,15 @@ class Trace:
         return [tensors[source] for source in self._sources]
 
     def for_shapes_of(self, arguments: Sequence[Tensor]) -> Lowered:
-        return self._cached_op._lowered(arguments)
+        with switched(**self._modes):
+            return self._cached_op._lowered(arguments)
 
     def for_any_shapes(self, example: Sequence[Shape]) -> Lowered:
         """Constants whose size the graph leaves open, such as first states, take it from an input's axis."""
+        with switched(**self._modes):
+            return self._sized_by_axes(example)
+
+    def _sized_by_axes(self, example: Sequence[Shape]) -> Lowered:
         known = self._open_shapes(example)
         sizes: dict[Node, list[Size]] = {node: list(shape) for node, shape in known.items()}
         for position, axis, doubled in self._doublings(example):

@@ -1,5 +1,6 @@
 """Dtype inference. It needs no shapes, so it goes by rules: most operators keep one dtype throughout."""
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import torch
@@ -40,6 +41,8 @@ def _step(known: dict[Entry, torch.dtype], node: Node) -> None:
     special = op.dtypes(attributes, torch.float16) if op.dtypes else {}
     plain = [entry for name, entry in tied if name not in special]
     common = next((known[entry] for entry in plain if entry in known), None)
+    if op.promotes and common is not None:
+        common = functools.reduce(torch.promote_types, [known.get(entry, common) for entry in plain])
     converts = _chosen_dtype(node) is not None or isinstance(op.result_dtypes, torch.dtype)
     if common is None and not converts:
         common = known.get((node, 0))

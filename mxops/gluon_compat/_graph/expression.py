@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from mxops.gluon_compat._core.dtypes import numeric_types
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._core.paths import missing
 from mxops.gluon_compat._operators.table import OPERATORS, Attributes, Operator, namespace
 
@@ -53,12 +54,25 @@ class Expression:
     __slots__ = ()
     __array_priority__ = 1000.0  # so that numpy leaves `numpy_scalar * x` to x
 
-    _kind: ClassVar[type]  # NDArray or Symbol
+    _kind: ClassVar[type[Any]]  # NDArray or Symbol, or their subclass in mx.np
+    _classic: ClassVar[type[Any]]  # NDArray or Symbol
+    _is_numpy: ClassVar[bool] = False
     _pair_column: ClassVar[int]  # of BINARY
 
     @staticmethod
     def _apply(op: Operator, inputs: Sequence[Any], attributes: Attributes, out: Any = None) -> Any:
         raise NotImplementedError
+
+    @classmethod
+    def _function(cls, name: str, op: Operator) -> Callable[..., Any]:
+        """The operator as a function on this kind, with MXNet's arguments."""
+        raise NotImplementedError
+
+    @classmethod
+    def _check_kinds(cls, name: str, inputs: Sequence[Any]) -> None:
+        for item in inputs:
+            if item is not None and item._kind is not cls and (cls._is_numpy or not modes.mixes_kinds):
+                raise wrong_kind(name, item)
 
     def _binary(self, arithmetic: str, other: Any, reflected: bool = False, out: Any = None) -> Any:
         names = BINARY[arithmetic]
@@ -98,6 +112,11 @@ class Expression:
         slice_axis: _Method
         softmax: _Method
         transpose: _Method
+
+
+def wrong_kind(name: str, item: Expression) -> TypeError:
+    how = "as_nd_ndarray" if item._is_numpy else "as_np_ndarray"
+    return TypeError(f"{name} cannot take this {type(item).__name__}; convert it with {how}()")
 
 
 def describe(function: Callable[..., Any], name: str, op: Operator, extras: Sequence[str]) -> None:

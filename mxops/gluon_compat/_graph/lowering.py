@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import Tensor
 
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, failure
 
@@ -51,7 +52,10 @@ class _Writer:
             arguments += ", ".join(
                 f"{key}={self.constant(attributes[key])}" for key in op.parsers if key in attributes
             )
-        call, targets = f"{self.constant(op.in_graphs or op.function)}({arguments})", self.declare(node)
+        function = op.in_graphs or op.function
+        if modes.precision:
+            function = modes.precision.around(op, attributes, function)
+        call, targets = f"{self.constant(function)}({arguments})", self.declare(node)
         if callable(op.outputs) or len(op.outputs) > 1:
             return f"({targets}) = as_tuple({call})"
         return f"{targets[:-2]} = {call}"
@@ -60,7 +64,10 @@ class _Writer:
 def lower(
     heads: Sequence[Entry], sizes: Mapping[Node, tuple[int, ...]] = {}, keeps_operators: bool = False
 ) -> Lowered:
-    """A function from the variables, in order, to the heads. `sizes` completes the shapes of constants."""
+    """A function from the variables, in order, to the heads. `sizes` completes the shapes of constants.
+
+    It keeps to the mixed precision that holds now.
+    """
     nodes, writer = in_order(heads), _Writer()
     steps = [node for node in nodes if node.op]
     parameters = "".join(writer.declare(node) for node in nodes if node.op is None)

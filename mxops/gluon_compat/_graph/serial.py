@@ -1,10 +1,12 @@
 """Graphs as MXNet's JSON, in and out. What comes in is not trusted."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
 from mxops.gluon_compat._operators.table import HINTS, INPUT_ERRORS, OPERATORS
 
@@ -42,7 +44,8 @@ def _describe(heads: Sequence[Entry]) -> dict[str, Any]:
 
 def to_json(heads: Sequence[Entry]) -> str:
     """With a line for each node."""
-    graph = _describe(heads) | {"attrs": {"mxnet_version": ["int", _VERSION]}}
+    settings = {"is_np_shape": ["int", 1]} if modes.numpy_shapes else {}
+    graph = _describe(heads) | {"attrs": settings | {"mxnet_version": ["int", _VERSION]}}
     nodes = ",\n".join(f"    {json.dumps(node, ensure_ascii=False)}" for node in graph.pop("nodes"))
     rest = ",\n".join(f'  "{key}": {json.dumps(value)}' for key, value in graph.items())
     return f'{{\n  "nodes": [\n{nodes}\n  ],\n{rest}\n}}'
@@ -56,8 +59,8 @@ def _field(item: Any, key: str, kind: type, default: Any = None) -> Any:
 
 
 class _Reader:
-    def __init__(self, version: int) -> None:
-        self.version = version
+    def __init__(self, version: int, numpy_shapes: bool) -> None:
+        self.version, self.numpy_shapes = version, numpy_shapes
         self.spare_results = MAX_RESULTS
 
     def graph(self, graph: Any, depth: int) -> list[Entry]:
@@ -100,6 +103,8 @@ class _Reader:
         if kind == "null":
             if inputs:
                 raise MXNetError("a variable cannot have inputs")
+            if modes.numpy_shapes and not self.numpy_shapes and "__shape__" in text:
+                text["__shape__"] = re.sub(r"\b0\b", "-1", text["__shape__"])  # either means "unknown"
             return Node(None, name, text)
         if (op := OPERATORS.get(kind)) is None:
             raise MXNetError(f"mxops.gluon_compat does not have the operator {kind!r:.80}")
@@ -148,9 +153,10 @@ def from_json(text: str | bytes, source: str) -> list[Entry]:
     except (ValueError, RecursionError) as error:
         raise MXNetError(f"{source} is not JSON, or is cut short: {error}") from None
     try:
-        version = _field(_field(graph, "attrs", dict, {}), "mxnet_version", list, ["int", _UNVERSIONED])
+        settings = _field(graph, "attrs", dict, {})
+        version = _field(settings, "mxnet_version", list, ["int", _UNVERSIONED])
         if len(version) != 2 or not isinstance(version[1], int):
             raise MXNetError("expected a number as mxnet_version")
-        return _Reader(version[1]).graph(graph, 0)
+        return _Reader(version[1], settings.get("is_np_shape") == ["int", 1]).graph(graph, 0)
     except MXNetError as error:
         raise MXNetError(f"{source} is not a usable symbol: {error}") from None

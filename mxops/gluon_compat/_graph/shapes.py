@@ -11,7 +11,7 @@ import torch
 
 from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._graph.lowering import as_tuple, call_attributes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
 from mxops.gluon_compat._operators.attributes import Shape, parser_for
@@ -106,6 +106,8 @@ class _Solver:
             self.fill_inputs(known, node)
             if not all(entry in known for entry in node.inputs):
                 return False
+        if op.shaped_by_values and any(name in op.shaped_by_values for name, _ in node.named_inputs()):
+            return False
         shapes = tuple(known[entry] for entry in node.inputs)
         key = (op, tuple(node.text.items()), shapes, node if node.subgraphs else None)
         if op.keeps_shape and len(set(shapes)) == 1:
@@ -119,7 +121,7 @@ class _Solver:
         op = node.op
         assert op
         if op.keeps_shape:
-            if shape := next((known[entry] for entry in node.inputs if entry in known), None):
+            if (shape := next((known[entry] for entry in node.inputs if entry in known), None)) is not None:
                 for entry in node.inputs:
                     self.fix(known, entry, shape, node)
         elif node.subgraphs:
@@ -204,12 +206,8 @@ def infer_shapes(
     for node, shape in partial.items():
         solver.known.pop((node, 0), None)
         solver.declare(node, shape)
-    before = modes.recording, modes.training
-    modes.recording = modes.training = False
-    try:
+    with switched(recording=False, training=False):
         solver.solve(nodes)
-    finally:
-        modes.recording, modes.training = before
     return solver.known
 
 

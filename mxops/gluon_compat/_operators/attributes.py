@@ -29,7 +29,8 @@ def is_none(value: Any) -> bool:
 def _integer(value: Any) -> int:
     if type(value) is int:
         return value
-    if isinstance(value, np.integer) or (isinstance(value, str) and _INTEGER.fullmatch(value.strip())):
+    is_one_value = isinstance(value, str) or getattr(value, "shape", None) == ()
+    if is_one_value and _INTEGER.fullmatch(str(value).strip()):
         return int(str(value).strip().rstrip("L"))
     raise ValueError("an integer")
 
@@ -79,6 +80,8 @@ def _tuple_of(element: Parser) -> Parser:
             value = [part.strip() for part in inner.split(",")] if inner else ()
         elif isinstance(value, np.ndarray) and value.ndim == 1:
             value = value.tolist()
+        elif isinstance(value, range):
+            value = tuple(value)
         elif not isinstance(value, tuple | list):
             value = () if value is None else (value,)
         try:

@@ -11,6 +11,10 @@ class OutOfRange(MXNetError, IndexError):
     """For the cases in which MXNet raises IndexError."""
 
 
+class BadValue(MXNetError, ValueError):
+    """For the cases in which MXNet raises ValueError."""
+
+
 def same_dtype(first: Tensor, *others: Tensor | None) -> None:
     """MXNet does not promote."""
     dtype = first.dtype
@@ -54,3 +58,8 @@ def wrap_axis(axis: int, rank: int) -> int:
 def at_least_1d(result: Tensor) -> Tensor:
     """MXNet's operators give the shape (1,) where numpy's give ()."""
     return result if result.dim() or modes.numpy_shapes else result.reshape(1)
+
+
+def always_1d(result: Tensor) -> Tensor:
+    """For those that do so even under numpy's shapes."""
+    return result if result.dim() else result.reshape(1)

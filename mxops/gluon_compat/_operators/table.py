@@ -51,6 +51,10 @@ class Operator:
     integer_inputs: Sequence[str] = ()
     # Whether it is an error, in a graph, if the other inputs differ in dtype.
     needs_one_dtype: bool = False
+    # Whether those inputs may differ in dtype, and the result then has the widest.
+    promotes: bool = False
+    # Inputs on whose values the shapes of the results depend, so that those cannot be inferred.
+    shaped_by_values: Sequence[str] = ()
     # Whether the `dtype` attribute is that of the first of them, unless the graph says otherwise.
     has_weight_dtype: bool = False
     # The results' dtype, where neither the inputs' nor a `dtype` attribute gives it. A rule receives the
@@ -225,8 +229,8 @@ def failure(where: str, error: Exception) -> Exception:
     lacks_feature = isinstance(error, NotImplementedError) and "not implemented for" not in str(error)
     if lacks_feature:
         return NotImplementedError(f"{where}: {error}")
-    is_index_error = isinstance(error, MXNetError) and isinstance(error, IndexError)
-    return (type(error) if is_index_error else MXNetError)(f"{where}: {error}")
+    has_two_classes = isinstance(error, MXNetError) and isinstance(error, IndexError | ValueError)
+    return (type(error) if has_two_classes else MXNetError)(f"{where}: {error}")
 
 
 _PREFIXES = ("_contrib_", "_image_", "_linalg_", "_random_", "_sparse_")
@@ -236,4 +240,5 @@ def namespace(prefix: str) -> dict[str, Operator]:
     """The operators of a module such as `contrib`, by their names there. "" is `op`, "_" is `_internal`."""
     if prefix in _PREFIXES:
         return {name.removeprefix(prefix): op for name, op in OPERATORS.items() if name.startswith(prefix)}
-    return {name: op for name, op in OPERATORS.items() if name.startswith("_") == (prefix == "_")}
+    classic = {name: op for name, op in OPERATORS.items() if name == "_np_cumsum" or name[:3] != "_np"}
+    return {name: op for name, op in classic.items() if name.startswith("_") == (prefix == "_")}

@@ -206,7 +206,13 @@ class SoftmaxCrossEntropyLoss(Loss):
         self._axis, self._sparse_label, self._from_logits = axis, sparse_label, from_logits
 
     def _has_one_class_a_row(self, pred: Any, label: Any) -> bool:
-        if not (type(pred) is type(label) is NDArray and self._sparse_label and self._axis in (1, -1)):
+        if not (
+            isinstance(pred, NDArray)
+            and type(pred) is type(label)
+            and pred.stype == "default"
+            and self._sparse_label
+            and self._axis in (1, -1)
+        ):
             return False
         rows, classes = pred._tensor, label._tensor
         return rows.ndim == 2 and classes.ndim == 1 and rows.shape[0] == classes.shape[0]

@@ -43,6 +43,9 @@ class Trainer:
             default. Otherwise each context updates its own, and `allreduce_grads` and `update` can be called.
     """
 
+    _amp_loss_scaler: Any = None  # amp.init_trainer sets both
+    _amp_original_scale = 1.0
+
     def __init__(
         self,
         params: Any,
@@ -260,6 +263,8 @@ class Trainer:
         if self._update_on_kvstore:
             return
         work = self._fresh_copies(ignore_stale_grad)
+        if self._amp_loss_scaler and self._amp_loss_scaler.has_overflow(self._params):
+            return
         for updater, (indices, grads, weights) in zip(self._updaters, work, strict=True):
             updater(indices, grads, weights)
             for weight in weights:

@@ -16,6 +16,7 @@ from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._formats.atomic import replacing
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._numpy_array import array as numpy_array
 
 __all__ = ["check_sha1", "clip_global_norm", "download", "replace_file", "split_and_load", "split_data"]
 
@@ -38,6 +39,8 @@ def split_data(data: NDArray, num_slice: int, batch_axis: int = 0, even_split: b
 def _part(data: NDArray, axis: int, begin: int, end: int) -> Any:
     if axis == 0 and getattr(data, "stype", None) != "row_sparse":  # numpy's arrays too
         return data[begin:end]
+    if getattr(data, "_is_numpy", False):
+        return data[(slice(None),) * (axis % data.ndim) + (slice(begin, end),)]
     if begin == end:  # which slice_axis refuses
         return wrap(data.tostype("default")._tensor.narrow(axis, begin, 0).clone(), data.context)
     return ndarray.slice_axis(data, axis=axis, begin=begin, end=end)
@@ -48,7 +51,7 @@ def split_and_load(
 ) -> list[NDArray]:
     """A part of the batch on each context."""
     if not isinstance(data, NDArray):
-        data = ndarray.array(data, ctx=ctx_list[0])
+        data = (numpy_array if modes.numpy_arrays else ndarray.array)(data, ctx=ctx_list[0])
     parts = [data] if len(ctx_list) == 1 else split_data(data, len(ctx_list), batch_axis, even_split)
     return [part.as_in_context(ctx) for part, ctx in zip(parts, ctx_list, strict=True)]
 
@@ -75,7 +78,7 @@ def clip_global_norm(arrays: Sequence[NDArray], max_norm: float, check_isfinite:
                 array[:] = array * scale.item()
     total = wrap(norm, arrays[0].context)
     if not check_isfinite:
-        return total
+        return total.as_np_ndarray() if arrays[0]._is_numpy else total
     number = total.asscalar()
     if not math.isfinite(number):
         warnings.warn(f"the global norm is {number}, so the clipped values mean nothing", stacklevel=2)

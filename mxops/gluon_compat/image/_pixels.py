@@ -15,12 +15,14 @@ import torch
 from torch.nn import functional
 
 from mxops.gluon_compat import ndarray as nd
-from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._arrays.calling import new_result, unwrap
 from mxops.gluon_compat._core.context import cpu
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat._operators.classic.image_files import decoded
 from mxops.gluon_compat._operators.classic.image_resize import choose_method
 from mxops.gluon_compat.ndarray import NDArray
-from mxops.gluon_compat.ndarray._array import wrap, wrap_result
+from mxops.gluon_compat.ndarray._array import wrap
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 Size = Sequence[int]
 Cropped = tuple[NDArray, tuple[int, int, int, int]]
@@ -30,7 +32,7 @@ _CROP_ATTEMPTS = 10
 def imread(filename: str | os.PathLike[str], *args: Any, **kwargs: Any) -> NDArray:
     """A uint8 image. Takes `flag` (1 for colour, 0 for grey), `to_rgb` (or else BGR) and `out`."""
     with cpu():
-        return nd._internal._cvimread(os.fspath(filename), *args, **kwargs)
+        return as_active(nd._internal._cvimread(os.fspath(filename), *args, **kwargs))
 
 
 def imdecode(buf: Any, *args: Any, **kwargs: Any) -> NDArray:
@@ -39,19 +41,21 @@ def imdecode(buf: Any, *args: Any, **kwargs: Any) -> NDArray:
         if not isinstance(buf, bytes | bytearray | np.ndarray):
             raise ValueError(f"expected bytes, a bytearray or an array, got {type(buf).__name__}")
         buf = wrap(torch.from_numpy(np.frombuffer(buf, np.uint8).copy()), cpu())
-    return nd._internal._cvimdecode(buf, *args, **kwargs)
+    return as_active(nd._internal._cvimdecode(buf.as_nd_ndarray(), *args, **kwargs))
 
 
 def decode_from(source: str, content: bytes, flag: int) -> NDArray:
     """`imdecode` whose errors name where the bytes came from."""
-    return wrap(decoded(content, flag, True, source), cpu())
+    return as_active(wrap(decoded(content, flag, True, source), cpu()))
 
 
+@switched(mixes_kinds=True)
 def imresize(src: NDArray, w: int, h: int, *args: Any, **kwargs: Any) -> NDArray:
     """Takes `interp` (0 nearest, 1 linear, the default, 2 cubic, 3 area, 4 Lanczos) and `out`."""
     return nd._internal._cvimresize(src, w, h, *args, **kwargs)
 
 
+@switched(mixes_kinds=True)
 def copyMakeBorder(
     src: NDArray, top: int, bot: int, left: int, right: int, *args: Any, **kwargs: Any
 ) -> NDArray:
@@ -168,7 +172,7 @@ def imrotate(src: NDArray, rotation_degrees: Any, zoom_in: bool = False, zoom_ou
     y = y[:, None]
     grid = torch.stack([(x * cos - y * sin) * (2 / width), (x * sin + y * cos) * (2 / height)], -1)
     rotated = functional.grid_sample(batch, grid, align_corners=False)
-    return wrap_result(rotated.view(data.shape), [data], src._ctx, origin)
+    return new_result(src._kind, rotated.view(data.shape), [data], src._ctx, origin)
 
 
 def random_rotate(

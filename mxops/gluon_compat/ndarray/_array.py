@@ -28,6 +28,7 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
 
     __slots__ = ()
     writable = True
+    _with_axes = staticmethod(at_least_1d)
 
     def __init__(self, handle: Tensor | None, writable: bool = True) -> None:
         """On the memory of another array's `handle`. Programs make arrays with `nd.array` and the like."""
@@ -49,20 +50,22 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
         if not (modes.recording and self._origin) and tensor.dim():
             if type(key) is int:
                 part = tensor[key]
-                return new_array(self._result_class, part if part.dim() else at_least_1d(part), self._ctx)
+                return new_array(self._result_class, part if part.dim() else self._with_axes(part), self._ctx)
             if type(key) is slice and key.step is None and key != ALL:
                 return new_array(self._result_class, tensor[slice(*key.indices(tensor.shape[0]))], self._ctx)
         if (type(key) is slice and key == ALL) or (type(key) is tuple and not key):
             return self
-        selection = select(tensor, key)
+        selection = select(tensor, key, self._is_numpy)
         origin = []
         if modes.recording:
             items = (self, *key) if isinstance(key, tuple) else (self, key)
             origin = [item._origin for item in items if isinstance(item, NDArray) and item._origin]
         if not origin:
-            return new_array(self._result_class, at_least_1d(selection.read(tensor)).contiguous(), self._ctx)
+            return new_array(
+                self._result_class, self._with_axes(selection.read(tensor)).contiguous(), self._ctx
+            )
         part = selection.read(self._node if self._origin else tensor.data)
-        return new_recorded(self._result_class, at_least_1d(part).contiguous(), self._ctx, origin)
+        return new_recorded(self._result_class, self._with_axes(part).contiguous(), self._ctx, origin)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         tensor, whole = self._tensor, type(key) is slice and key == ALL
@@ -72,7 +75,7 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
             value = as_value(value, tensor)
         elif modes.recording and value._origin:
             node = tensor.clone()
-            select(node, key).write(node, value._node.to(tensor))
+            select(node, key, self._is_numpy).write(node, value._node.to(tensor))
             self._assign(new_recorded(self._result_class, node, self._ctx, [value._origin]))
             return
         else:
@@ -80,7 +83,7 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
         if whole or type(key) is int:
             overwrite(tensor if whole else tensor[key], value)
         else:
-            select(tensor, key).write(tensor, value)
+            select(tensor, key, self._is_numpy).write(tensor, value)
 
     def copy(self) -> "NDArray":
         return self.copyto(self._ctx)

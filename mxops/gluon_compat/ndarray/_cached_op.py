@@ -5,14 +5,16 @@ from typing import Any
 
 from torch import Tensor
 
-from mxops.gluon_compat._arrays.calling import unwrap
+from mxops.gluon_compat._arrays.calling import new_result, unwrap
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, lower
 from mxops.gluon_compat._graph.nodes import Entry, entry_name, in_order
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
 from mxops.gluon_compat._operators.attributes import Shape
-from mxops.gluon_compat.ndarray._array import NDArray, invoke, wrap_result
+from mxops.gluon_compat.ndarray._array import NDArray, invoke
+from mxops.gluon_compat.ndarray._numpy_array import ndarray
 
 _SPECIALISATIONS = 64
 
@@ -23,6 +25,7 @@ class CachedOp:
     def __init__(self, sym: Any, flags: Any = (), *, _keeps_operators: bool = False) -> None:
         self._sym, self._keeps_operators = sym, _keeps_operators
         self._heads: list[Entry] = sym._heads
+        self._result_class = ndarray if sym._is_numpy else NDArray
         self._nodes = in_order(self._heads)
         self._variables = [node for node in self._nodes if node.op is None]
         self._open = [node for node in self._nodes if has_open_size(node)]
@@ -32,6 +35,7 @@ class CachedOp:
         )
         self._function = None if self._open else lower(self._heads, {}, _keeps_operators)
         self._by_shapes: dict[tuple[Shape, ...], Lowered] = {}
+        self._precision = modes.precision
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return CachedOp, (self._sym,)
@@ -49,6 +53,9 @@ class CachedOp:
         return {node: known[node, 0] for node in self._open}
 
     def _lowered(self, tensors: Sequence[Tensor]) -> Lowered:
+        if self._precision is not modes.precision:
+            self._precision, self._by_shapes = modes.precision, {}
+            self._function = None if self._open else lower(self._heads, {}, self._keeps_operators)
         if self._function:
             return self._function
         shapes = tuple(tuple(tensor.shape) for tensor in tensors)
@@ -62,7 +69,7 @@ class CachedOp:
 
     def _run_dense(self, arrays: Sequence[NDArray], ctx: Context) -> list[NDArray]:
         tensors, origin = unwrap(arrays)
-        function = self._function or self._lowered(tensors)
+        function = self._lowered(tensors)
         if self._makes_constants:
             with ctx:
                 results = function(*tensors)
@@ -70,7 +77,7 @@ class CachedOp:
             results = function(*tensors)
         outputs = []
         for result in results:
-            outputs.append(wrap_result(result, tensors, ctx, origin.copy()))
+            outputs.append(new_result(self._result_class, result, tensors, ctx, origin.copy()))
             tensors.append(result)  # so that no two outputs share memory
         return outputs
 
@@ -102,6 +109,9 @@ class CachedOp:
             raise MXNetError(
                 f"expected the inputs {[node.name for node in self._variables]}, got {len(arrays)}"
             )
+        if self._result_class is ndarray and not modes.numpy_shapes:
+            with switched(numpy_shapes=True):
+                return self._run(arrays, ctx)
         ctx = ctx or (arrays[0]._ctx if arrays else current_context())
         if self._makes_sparse or [array for array in arrays if array.stype != "default"]:
             return self._run_each_node(arrays, ctx)

@@ -35,4 +35,5 @@ class Reading(Array, is_mixin=True):
         return self
 
     def as_np_ndarray(self) -> Any:
-        raise NotImplementedError("NDArray.as_np_ndarray: mxops.gluon_compat does not have mxnet.numpy")
+        """On the same memory, and in the same graph."""
+        raise NotImplementedError  # the subclass fills this in

@@ -32,6 +32,8 @@ class Updater:
         if not indices:
             return
         optimizer, synced = self.optimizer, self.states_synced
+        if weights[0]._is_numpy and not getattr(optimizer, "allow_np_array", False):
+            grads, weights = ([array.as_nd_ndarray() for array in arrays] for arrays in (grads, weights))
         optimizer._set_current_context(weights[0].context.device_id)
         for index, weight in zip(indices, weights, strict=True):
             if index not in self.states:

@@ -1,6 +1,8 @@
 """The symbol type: a list of results in a graph."""
 
+import functools
 import os
+import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -157,8 +159,11 @@ class Symbol(Expression):
     def as_nd_ndarray(self) -> "Symbol":
         return self
 
+    def as_np_ndarray(self) -> Any:
+        raise NotImplementedError  # the subclass fills this in
+
     def __copy__(self) -> "Symbol":
-        return Symbol(copy_graph(self._heads))
+        return self._kind(copy_graph(self._heads))
 
     def __deepcopy__(self, memo: Any) -> "Symbol":
         return self.__copy__()
@@ -181,7 +186,7 @@ class Symbol(Expression):
         replacements = {
             (node, 0): _only_head(by_name[node.name]) for node in arguments if node.name in by_name
         }
-        composed = Symbol(copy_graph(self._heads, replacements))
+        composed = self._kind(copy_graph(self._heads, replacements))
         if name and (node := composed._node()) and node.op:
             node.name = name
         return composed
@@ -377,8 +382,13 @@ def create(
     given: Mapping[str, Any],
     name: str | None = None,
     attr: Mapping[str, str] | None = None,
-) -> Symbol:
-    """A new node. An input that is not given becomes a variable, named after the node and the input."""
+    kind: type[Symbol] = Symbol,
+) -> Any:
+    """A new node. An input that is not given becomes a variable, named after the node and the input.
+
+    The result is of the first input's kind, or else of `kind`. In mx.np, several results are a list.
+    """
+    kind = next((item._kind for item in inputs if item is not None), kind)
     text = {
         key: _text(op, key, value) for key, value in given.items() if (key, value is None) != ("dtype", True)
     }
@@ -404,12 +414,11 @@ def create(
         initializer = _INITIALIZERS.get(input_name) or _INITIALIZERS.get((op.name, input_name))
         if initializer and source.op is None:
             source.text.setdefault("__init__", initializer)
-    return Symbol(node.results())
+    results = node.results()
+    return [kind([entry]) for entry in results] if kind._is_numpy and len(results) > 1 else kind(results)
 
 
-def make_function(function_name: str, op: Operator) -> Callable[..., Symbol]:
-    """The operator as a function on symbols, with MXNet's arguments."""
-
+def _function(kind: type[Symbol], function_name: str, op: Operator) -> Callable[..., Symbol]:
     def function(
         *args: Any,
         name: str | None = None,
@@ -417,16 +426,26 @@ def make_function(function_name: str, op: Operator) -> Callable[..., Symbol]:
         out: Any = None,
         **kwargs: Any,
     ) -> Symbol:
-        return create(op, function_name, *op.split_arguments(args, kwargs, Symbol), name, attr)
+        inputs, given = op.split_arguments(args, kwargs, Symbol)
+        kind._check_kinds(op.name, inputs)
+        return create(op, function_name, inputs, given, name, attr, kind)
 
     describe(function, function_name, op, ["name", "attr", "out"])
     return function
 
 
-def _apply(op: Operator, inputs: Sequence[Symbol], attributes: Attributes, out: Any = None) -> Symbol:
-    return create(op, _NAME_HINTS.get(op.name, op.name), inputs, attributes)
+def _apply(
+    kind: type[Symbol], op: Operator, inputs: Sequence[Symbol], attributes: Attributes, out: Any = None
+) -> Any:
+    if not kind._is_numpy:
+        return create(op, _NAME_HINTS.get(op.name, op.name), inputs, attributes)
+    if "is_int" in op.parsers:
+        attributes = {"is_int": isinstance(attributes["scalar"], int)} | attributes
+    return create(op, re.sub("^_(np[ix]?_)?", "", op.name), inputs, attributes, kind=kind)
 
 
-Symbol._kind = Symbol
-Symbol._apply = staticmethod(_apply)  # type: ignore[method-assign]
+make_function = functools.partial(_function, Symbol)
+Symbol._kind = Symbol._classic = Symbol
+Symbol._apply = classmethod(_apply)  # type: ignore[method-assign, assignment]
+Symbol._function = classmethod(_function)  # type: ignore[method-assign, assignment]
 add_methods(Symbol, make_function)

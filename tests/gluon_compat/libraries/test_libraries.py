@@ -81,16 +81,3 @@ def test_install_restores_old_names_and_replaces_none():
     assert child.stdout == "True True inf 6 [False  True]\n<class 'mxnet.context.Context'> cpu(1)\n", (
         child.stderr
     )
-
-
-def test_libraries_may_mention_what_is_not_implemented():
-    from mxops.gluon_compat import cpu, np, npx
-    from mxops.gluon_compat.contrib import amp
-
-    normal = np.random.normal
-    assert np.float32(2) == 2 and npx.cpu() == cpu() and not isinstance(1, np.ndarray)
-    with pytest.raises(NotImplementedError, match=r"mxnet\.np\.random\.normal"):
-        normal(0, 1)
-    assert amp.amp._amp_initialized is False and not hasattr(amp, "init")
-    with pytest.raises(NotImplementedError, match=r"mxnet\.contrib\.amp\.init"):
-        amp.init()

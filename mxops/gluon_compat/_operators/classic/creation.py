@@ -30,7 +30,7 @@ def storable(value: int | float, dtype: torch.dtype) -> int | float:
     return (int(value) - limits.min) % 2**limits.bits + limits.min
 
 
-def _device(ctx: Context | None) -> torch.device:
+def device_of(ctx: Context | None) -> torch.device:
     return (ctx or current_context())._device
 
 
@@ -45,7 +45,7 @@ def _known(shape: Shape | None) -> Shape:
 
 @operator("_zeros")
 def zeros(*, shape: Shape = (), ctx: Context | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.zeros(_known(shape), dtype=dtype, device=_device(ctx))
+    return torch.zeros(_known(shape), dtype=dtype, device=device_of(ctx))
 
 
 @operator("_zeros_without_dtype")
@@ -57,7 +57,7 @@ def zeros_without_dtype(*, shape: Shape | None = None, ctx: Context | None = Non
 
 @operator("_ones")
 def ones(*, shape: Shape = (), ctx: Context | None = None, dtype: torch.dtype = torch.float32) -> Tensor:
-    return torch.ones(_known(shape), dtype=dtype, device=_device(ctx))
+    return torch.ones(_known(shape), dtype=dtype, device=device_of(ctx))
 
 
 @operator("_full")
@@ -68,7 +68,7 @@ def full(
     dtype: torch.dtype = torch.float32,
     value: int | float,
 ) -> Tensor:
-    return torch.full(_known(shape), storable(value, dtype), dtype=dtype, device=_device(ctx))
+    return torch.full(_known(shape), storable(value, dtype), dtype=dtype, device=device_of(ctx))
 
 
 @operator("_arange")
@@ -91,7 +91,7 @@ def arange(
     count = math.ceil((stop - start) / step)
     if count <= 0 and not modes.numpy_shapes:
         raise MXNetError(f"the range from {start} to {stop} in steps of {step} is empty")
-    values = torch.arange(max(count, 0), device=_device(ctx))
+    values = torch.arange(max(count, 0), device=device_of(ctx))
     if start != 0 or step != 1:
         # The start and the step are cast first, so a step of 0.5 is 0 for integers.
         first, stride = (torch.tensor(x, dtype=torch.float64).to(dtype) for x in (start, step))
@@ -114,14 +114,14 @@ def linspace(
         raise MXNetError(f"expected a num that is not negative, got {num}")
     steps = num - endpoint
     step = (stop - start) / steps if steps > 0 else 0.0
-    return (torch.arange(num, dtype=torch.float64, device=_device(ctx)) * step + start).to(dtype)
+    return (torch.arange(num, dtype=torch.float64, device=device_of(ctx)) * step + start).to(dtype)
 
 
 @operator("_eye")
 def eye(
     *, N: int, M: int = 0, k: int = 0, ctx: Context | None = None, dtype: torch.dtype = torch.float32
 ) -> Tensor:
-    result = torch.zeros((N, M if M > 0 else N), dtype=dtype, device=_device(ctx))
+    result = torch.zeros((N, M if M > 0 else N), dtype=dtype, device=device_of(ctx))
     result.diagonal(k).fill_(1)
     return result
 

@@ -73,6 +73,7 @@ def amp_cast(data: Tensor, *, dtype: torch.dtype) -> Tensor:
 
 @operator(
     "amp_multicast",
+    promotes=True,
     outputs=lambda attributes: attributes["num_outputs"] if attributes["num_outputs"] > 1 else ["output"],
     variadic_names=lambda attributes: [f"data_{index}" for index in range(attributes["num_outputs"])],
 )

@@ -7,7 +7,14 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._operators.attributes import parser_for
-from mxops.gluon_compat._operators.checks import at_least_1d, floating, has_shape, same_dtype, wrap_axis
+from mxops.gluon_compat._operators.checks import (
+    always_1d,
+    at_least_1d,
+    floating,
+    has_shape,
+    same_dtype,
+    wrap_axis,
+)
 from mxops.gluon_compat._operators.table import operator
 
 
@@ -217,7 +224,7 @@ def syevd(A: Tensor) -> tuple[Tensor, Tensor]:
 
 @_linalg("sumlogdiag")
 def sumlogdiag(A: Tensor) -> Tensor:
-    return at_least_1d(extractdiag(A).log().sum(-1))
+    return always_1d(extractdiag(A).log().sum(-1))
 
 
 def _has_diagonal(A: Tensor, offset: int) -> None:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._operators.attributes import Shape
-from mxops.gluon_compat._operators.checks import at_least_1d, floating, wrap_axis
+from mxops.gluon_compat._operators.checks import always_1d, floating, wrap_axis
 from mxops.gluon_compat._operators.table import operator
 
 # From the data, at least one axis in rising order, and keepdims.
@@ -27,8 +27,8 @@ def reduced_axes(axis: Shape | None, rank: int, exclude: bool = False) -> list[i
 
 def _reduce(reducer: _Reducer, data: Tensor, axes: list[int], keepdims: bool) -> Tensor:
     if axes:
-        return at_least_1d(reducer(data, axes, keepdims))
-    return at_least_1d(reducer(data.unsqueeze(0), [0], False))  # torch would take no axes for all
+        return always_1d(reducer(data, axes, keepdims))
+    return always_1d(reducer(data.unsqueeze(0), [0], False))  # torch would take no axes for all
 
 
 def _reduction(name: str, *aliases: str) -> Callable[[_Reducer], _Reducer]:
@@ -145,12 +145,12 @@ def moments(data: Tensor, *, axes: Shape | None = None, keepdims: bool = False) 
     dims = reduced_axes(axes, data.dim())
     mean = data.mean(dims, True)
     variance = (data - mean).square().mean(dims, keepdims)
-    return at_least_1d(mean.reshape(variance.shape)), at_least_1d(variance)
+    return always_1d(mean.reshape(variance.shape)), always_1d(variance)
 
 
 def _position(kernel: Callable[..., Tensor], data: Tensor, axis: int | None, keepdims: bool) -> Tensor:
     dim = None if axis is None else wrap_axis(axis, data.dim())
-    return at_least_1d(kernel(data, dim, keepdims).to(data.dtype))
+    return always_1d(kernel(data, dim, keepdims).to(data.dtype))
 
 
 @operator("argmax")

@@ -9,13 +9,13 @@ from torch import Tensor
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._operators.attributes import Shape
-from mxops.gluon_compat._operators.checks import at_least_1d, has_rank, wrap_axis
+from mxops.gluon_compat._operators.checks import always_1d, has_rank, wrap_axis
 from mxops.gluon_compat._operators.table import operator
 
 _KEEP, _INFER, _KEEP_REST, _MERGE, _SPLIT = 0, -1, -2, -3, -4
 
 
-def _split_size(size: int, parts: Sequence[int]) -> tuple[int, int]:
+def split_size(size: int, parts: Sequence[int]) -> tuple[int, int]:
     if len(parts) == 2:
         first, second = parts
         if first == _INFER and second > 0:
@@ -24,7 +24,7 @@ def _split_size(size: int, parts: Sequence[int]) -> tuple[int, int]:
             second = size // first
         if first >= 0 and first * second == size:
             return first, second
-    raise MXNetError(f"expected -4 to be followed by two factors of {size}, got {tuple(parts)}")
+    raise MXNetError(f"expected two factors of {size} after the code that splits it, got {tuple(parts)}")
 
 
 def _decode(source: Sequence[int], codes: Sequence[int]) -> list[int]:
@@ -45,7 +45,7 @@ def _decode(source: Sequence[int], codes: Sequence[int]) -> list[int]:
             sizes.append(source[axis] * source[axis + 1])
             axis += 1
         elif code == _SPLIT:
-            sizes += _split_size(source[axis], codes[position : position + 2])
+            sizes += split_size(source[axis], codes[position : position + 2])
             position += 2
         else:
             raise MXNetError(f"expected sizes or the codes 0 to -4 in a shape, got {code}")
@@ -121,11 +121,11 @@ def expand_dims(data: Tensor, *, axis: int) -> Tensor:
 @operator("squeeze")
 def squeeze(data: Tensor, *, axis: Shape | None = None) -> Tensor:
     if axis is None:
-        return at_least_1d(data.squeeze())
+        return always_1d(data.squeeze())
     for index in axis:
         if data.shape[wrap_axis(index, data.dim())] != 1:
             raise MXNetError(f"expected size 1 along axis {index}, got the shape {tuple(data.shape)}")
-    return at_least_1d(data.squeeze(axis))
+    return always_1d(data.squeeze(axis))
 
 
 @operator("transpose")

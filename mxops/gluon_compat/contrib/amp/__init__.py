@@ -1,7 +1,5 @@
-"""Automatic mixed precision, which is never on."""
+"""Automatic mixed precision."""
 
-import importlib
-
-__all__: list[str] = []
-
-__getattr__ = importlib.import_module(f"{__name__}.amp").__getattr__
+from mxops.gluon_compat.contrib.amp import amp, lists, loss_scaler  # noqa: F401
+from mxops.gluon_compat.contrib.amp.amp import *  # noqa: F403
+from mxops.gluon_compat.contrib.amp.amp import __all__  # noqa: F401

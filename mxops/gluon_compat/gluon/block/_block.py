@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from mxops.gluon_compat import ndarray
 from mxops.gluon_compat.gluon.block import _structure
 from mxops.gluon_compat.gluon.block._scope import _BlockScope
 from mxops.gluon_compat.gluon.block._summary import summarize
@@ -16,6 +15,7 @@ from mxops.gluon_compat.gluon.parameter import Parameter, ParameterDict
 from mxops.gluon_compat.gluon.parameter._dict import load_arrays, read_arrays
 from mxops.gluon_compat.gluon.parameter._parameter import DEFAULT_INIT, Contexts
 from mxops.gluon_compat.gluon.utils import HookHandle, _indent
+from mxops.gluon_compat.ndarray._files import save_parameters
 
 Hooks = OrderedDict[Any, Callable[..., Any]]
 
@@ -201,7 +201,7 @@ class Block:
         if deduplicate:
             last_paths = {parameter: path for path, parameter in parameters.items()}
             parameters = {path: parameter for parameter, path in last_paths.items()}
-        ndarray.save(filename, {path: parameter._reduce() for path, parameter in parameters.items()})
+        save_parameters(filename, {path: parameter._reduce() for path, parameter in parameters.items()})
 
     def load_parameters(
         self,

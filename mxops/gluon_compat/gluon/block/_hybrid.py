@@ -6,6 +6,7 @@ from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
 from mxops.gluon_compat._core.context import Context, _defaults
+from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import leaves_of
 from mxops.gluon_compat.gluon.block._block import Block
 from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
@@ -14,6 +15,8 @@ from mxops.gluon_compat.gluon.parameter import DeferredInitializationError, Para
 from mxops.gluon_compat.gluon.utils import _brief_print_list, shape_is_known
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray._cached_op import CachedOp
+from mxops.gluon_compat.ndarray._files import save_parameters
+from mxops.gluon_compat.ndarray._numpy_array import ndarray as NumpyArray
 from mxops.gluon_compat.symbol import Symbol
 
 
@@ -25,6 +28,10 @@ def _first_context(args: Sequence[Any]) -> Context | None:
         kinds = [type(leaf).__name__ for leaf in leaves]
         raise ValueError(f"a HybridBlock takes either NDArrays or Symbols, and at least one; got {kinds}")
     return None if array is None else array._ctx
+
+
+def _has_numpy(args: Sequence[Any]) -> bool:
+    return any(getattr(leaf, "_is_numpy", False) for leaf in leaves_of(args))
 
 
 def _without_last_nones(formats: list[Any]) -> list[Any]:
@@ -54,7 +61,12 @@ class HybridBlock(Block):
         raise NotImplementedError(f"{type(self).__name__} has to define hybrid_forward")
 
     def forward(self, x: Any, *args: Any) -> Any:
-        ctx = x._ctx if type(x) is NDArray else _first_context((x, *args))
+        if type(x) is NDArray:
+            ctx: Context | None = x._ctx
+        else:
+            ctx = x._ctx if type(x) is NumpyArray else _first_context((x, *args))
+            if not modes.mixes_kinds and (type(x) is NumpyArray or _has_numpy((x, *args))):
+                return self._forward_numpy(x, *args)
         if ctx is None:
             return self._forward_symbols(x, *args)
         for arg in args:
@@ -79,6 +91,13 @@ class HybridBlock(Block):
             values = {key: parameter.data(ctx) for key, parameter in self._reg_params.items()}
         return self.hybrid_forward(ndarray, x, *args, **values)
 
+    def _forward_numpy(self, *args: Any) -> Any:
+        shapes, modes.numpy_shapes, modes.mixes_kinds = modes.numpy_shapes, True, True
+        try:  # `switched` would cost as much as a small layer
+            return HybridBlock.forward(self, *args)
+        finally:
+            modes.numpy_shapes, modes.mixes_kinds = shapes, False
+
     def _forward_symbols(self, *args: Any) -> Any:
         variables = {key: parameter.var() for key, parameter in self._reg_params.items()}
         with self.name_scope():
@@ -91,12 +110,17 @@ class HybridBlock(Block):
             leaves, in_format = _flatten(args, "input")
             count = sum(leaf is not None for leaf in leaves)
             inputs = [symbol.var("data" if count == 1 else f"data{index}") for index in range(count)]
+            given = [leaf._is_numpy for leaf in leaves if leaf is not None]
+            inputs = [v.as_np_ndarray() if is_numpy else v for v, is_numpy in zip(inputs, given, strict=True)]
             unused = iter(inputs)
             arguments = _regroup([None if leaf is None else next(unused) for leaf in leaves], in_format)
-            outputs, out_format = _flatten(self._forward_symbols(*arguments), "output")
+            with switched(mixes_kinds=modes.mixes_kinds or any(given)):
+                outputs, out_format = _flatten(self._forward_symbols(*arguments), "output")
             if not all(isinstance(output, Symbol) for output in outputs):
                 raise TypeError(f"to be traced, {type(self).__name__} has to return symbols; got {outputs}")
-            self._cached_graph = inputs, symbol.Group(outputs)
+            if len({output._kind for output in outputs}) > 1:
+                raise TypeError(f"{type(self).__name__} returns symbols of both mx.sym and mx.sym.np")
+            self._cached_graph = inputs, symbol.Group(outputs, outputs[0]._kind)
             self._in_format, self._out_format = in_format, out_format
         return self._cached_graph
 
@@ -143,7 +167,7 @@ class HybridBlock(Block):
     def _call_cached_op(self, *args: Any) -> Any:
         if self._cached_op is None:
             self._build_cache(*args)
-        if len(args) == 1 and type(args[0]) is NDArray and self._in_format in (0, [0]):
+        if len(args) == 1 and type(args[0]) in (NDArray, NumpyArray) and self._in_format in (0, [0]):
             arrays, ctx = args, args[0]._ctx
         else:
             arrays = tuple(self._graph_arrays(args))
@@ -273,4 +297,4 @@ class HybridBlock(Block):
             if name in parameters
         }
         output.save(f"{path}-symbol.json", remove_amp_cast=remove_amp_cast)
-        ndarray.save(f"{path}-{epoch:04d}.params", arrays)
+        save_parameters(f"{path}-{epoch:04d}.params", arrays)

@@ -10,11 +10,13 @@ import torch
 from mxops.gluon_compat import symbol
 from mxops.gluon_compat._core.dtypes import torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import as_lists
 from mxops.gluon_compat._graph.nodes import in_order
-from mxops.gluon_compat.gluon.block._hybrid import HybridBlock, _first_context
+from mxops.gluon_compat.gluon.block._hybrid import HybridBlock, _first_context, _has_numpy
 from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
 from mxops.gluon_compat.gluon.parameter import ParameterDict
 from mxops.gluon_compat.gluon.parameter._parameter import Contexts
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 from mxops.gluon_compat.symbol import Symbol
 
 
@@ -32,6 +34,12 @@ def _dtypes_by_name(output: Symbol, inputs: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(names, [*(arguments or ()), *(states or ())], strict=False))
 
 
+def _as_kind_of(given: Any, results: Any) -> Any:
+    """A graph from a file does not say which kind it was traced with."""
+    is_numpy = _has_numpy([given])
+    return as_lists(lambda result: result.as_np_ndarray() if is_numpy else result.as_nd_ndarray(), results)
+
+
 class SymbolBlock(HybridBlock):
     """Computes `outputs` from the variables `inputs`. The graph's other variables become parameters."""
 
@@ -39,7 +47,7 @@ class SymbolBlock(HybridBlock):
         super().__init__()
         self._prefix, self._params = "", ParameterDict("", params)
         if isinstance(inputs, Symbol):
-            inputs = list(inputs)
+            inputs = [inputs._kind([entry]) for entry in inputs._heads]
         if isinstance(outputs, list | tuple) and len(outputs) == 1:
             outputs = outputs[0]
         variables, self._in_format = _flatten(inputs, "input")
@@ -47,7 +55,7 @@ class SymbolBlock(HybridBlock):
         for variable in variables:
             if not isinstance(variable, Symbol) or variable.list_outputs() != variable.list_inputs():
                 raise AssertionError(f"expected variables as inputs, got {variable!r}")
-        output = symbol.Group(results)
+        output = symbol.Group(results, variables[0]._kind if variables else Symbol)
         self._cached_graph = variables, output
         self._create_parameters(output, variables)
 
@@ -78,7 +86,7 @@ class SymbolBlock(HybridBlock):
     ) -> "SymbolBlock":
         """From the files of `HybridBlock.export` or of a Module's checkpoint."""
         names = [input_names] if isinstance(input_names, str) else input_names
-        block = SymbolBlock(symbol.load(symbol_file), [symbol.var(name) for name in names])
+        block = SymbolBlock(symbol.load(symbol_file), [as_active(symbol.var(name)) for name in names])
         if param_file is not None:
             block.collect_params().load(
                 param_file, ctx, allow_missing, ignore_extra, cast_dtype=True, dtype_source="saved"
@@ -92,12 +100,12 @@ class SymbolBlock(HybridBlock):
     def forward(self, x: Any, *args: Any) -> Any:
         if (ctx := _first_context((x, *args))) is not None:
             with ctx:
-                return self._call_cached_op(x, *args)
+                return _as_kind_of(x, self._call_cached_op(x, *args))
         inputs, output = self._cached_graph
         given = zip(inputs, self._graph_arrays((x, *args)), strict=True)
         used = set(output.list_inputs())
         composed = output(**{variable.name: value for variable, value in given if variable.name in used})
-        return _regroup(list(composed), self._out_format)
+        return _as_kind_of(x, _regroup(list(composed.as_nd_ndarray()), self._out_format))
 
     def _clear_cached_op(self) -> None:
         self._cached_op, self._cached_op_args = None, []  # the graph cannot be traced again

@@ -7,14 +7,19 @@ import numpy as np
 import torch
 
 from mxops.gluon_compat import ndarray as nd
+from mxops.gluon_compat._arrays.array import new_array
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, from_numpy, torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._core.nesting import as_lists
+from mxops.gluon_compat._numpy.shaping import stack
 from mxops.gluon_compat.gluon.data import dataset as datasets
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._numpy_array import as_active, ndarray
 
 SHARED = Context("cpu_shared")
+DENSE = (NDArray, ndarray)
 _NUMPY_DTYPES = frozenset(np.dtype(kind) for kind in NUMPY_TYPES.values() if isinstance(kind, type))
 
 
@@ -27,13 +32,13 @@ def _adopt(values: np.ndarray) -> NDArray:
     is_usable = values.dtype in _NUMPY_DTYPES and values.flags.c_contiguous
     tensor = torch.from_numpy(values) if is_usable else from_numpy(values, torch_dtype(values.dtype))
     ctx = current_context()
-    return wrap(tensor.to(ctx._device), ctx)
+    return as_active(wrap(tensor.to(ctx._device), ctx))
 
 
 def default_batchify_fn(data: Sequence[Any]) -> Any:
     """Stacks samples along a new first axis and keeps their dtype. Tuples give a list of batches."""
     if isinstance(data[0], NDArray):
-        return nd.stack(*data)
+        return as_active(stack(data) if data[0]._is_numpy else nd.stack(*data))
     if isinstance(data[0], tuple):
         return [default_batchify_fn(parts) for parts in zip(*data, strict=True)]
     try:
@@ -45,7 +50,7 @@ def default_batchify_fn(data: Sequence[Any]) -> Any:
 
 
 def _as_shared(array: NDArray) -> NDArray:
-    return wrap(array._dense().cpu(), SHARED)
+    return new_array(array._kind, array._dense().cpu(), SHARED)
 
 
 def default_mp_batchify_fn(data: Sequence[Any]) -> Any:
@@ -58,10 +63,12 @@ def _transform_whole(transform: Any, dataset: Any, indices: Sequence[Any]) -> An
     is_known = type(transform) is datasets._TransformFirstClosure and hasattr(transform._fn, "_takes_batches")
     if not (is_known and transform._fn._takes_batches()):
         return None
-    images = dataset._data if type(dataset).__getitem__ is datasets._DownloadedDataset.__getitem__ else None
+    images: Any = (
+        dataset._data if type(dataset).__getitem__ is datasets._DownloadedDataset.__getitem__ else None
+    )
     if type(dataset) is datasets.ArrayDataset:
         images = dataset._data[0]
-    if type(images) is not NDArray or images.ndim != 4 or getattr(dataset, "_transform", None) is not None:
+    if type(images) not in DENSE or images.ndim != 4 or getattr(dataset, "_transform", None) is not None:
         return None
     batch = _gather(dataset, indices)
     return [transform._fn(batch[0]), *batch[1:]] if isinstance(batch, list) else transform._fn(batch)
@@ -85,11 +92,12 @@ def _gather(source: Any, indices: Sequence[Any]) -> Any:
     elif type(source) in (np.ndarray, np.memmap) and source.dtype in _NUMPY_DTYPES:
         if (rows := np.asarray(indices)).dtype.kind == "i":
             return _adopt(np.asarray(source)[rows])
-    elif type(source) is NDArray and not source._origin:
+    elif type(source) in DENSE and not source._origin:
         rows = np.asarray(indices)
         if rows.dtype == np.int64 and rows.ndim == 1 and rows.min() >= 0:
             picked = source._tensor.index_select(0, torch.tensor(rows, device=source._tensor.device))
-            return wrap(picked if picked.dim() > 1 else picked[:, None], source._ctx)
+            lacks_axis = picked.dim() == 1 and not (source._is_numpy or modes.numpy_shapes)
+            return as_active(new_array(source._kind, picked[:, None] if lacks_axis else picked, source._ctx))
     return default_batchify_fn([source[index] for index in indices])
 
 

@@ -14,8 +14,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mxops.gluon_compat.gluon.data._batches import SHARED
-from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat._arrays.array import new_array
+from mxops.gluon_compat.gluon.data._batches import DENSE, SHARED
+from mxops.gluon_compat.ndarray._array import NDArray
 
 
 class Parcel(NamedTuple):
@@ -24,18 +25,18 @@ class Parcel(NamedTuple):
     sizes: list[int]  # of the pickle and its buffers, which lie one after the other in the block
 
 
-def _rebuild(buffer: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> NDArray:
+def _rebuild(kind: type[NDArray], buffer: np.ndarray, dtype: torch.dtype, shape: tuple[int, ...]) -> NDArray:
     if not math.prod(shape):
-        return wrap(torch.empty(shape, dtype=dtype), SHARED)
-    return wrap(torch.from_numpy(buffer).view(dtype).view(shape), SHARED)
+        return new_array(kind, torch.empty(shape, dtype=dtype), SHARED)
+    return new_array(kind, torch.from_numpy(buffer).view(dtype).view(shape), SHARED)
 
 
 class _Pickler(pickle.Pickler):
     def reducer_override(self, item: Any) -> Any:
-        if type(item) is not NDArray:
+        if type(item) not in DENSE:
             return NotImplemented
         values = item._tensor.cpu().view(-1).view(torch.uint8).numpy()
-        return _rebuild, (pickle.PickleBuffer(values.data), item._tensor.dtype, item.shape)
+        return _rebuild, (type(item), pickle.PickleBuffer(values.data), item._tensor.dtype, item.shape)
 
 
 class Blocks:

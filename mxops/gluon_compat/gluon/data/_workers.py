@@ -23,6 +23,7 @@ import numpy as np
 import torch
 import torch.multiprocessing  # which lets a pipe carry shared memory
 
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat.gluon.data import _transport
 from mxops.gluon_compat.gluon.data._batches import read_batch
 from mxops.gluon_compat.random import _shuffling
@@ -50,7 +51,10 @@ class _Failure:
         return error
 
 
-def _serve(dataset: Any, batchify_fn: Callable[..., Any], tasks: Any, results: Any) -> None:
+def _serve(
+    dataset: Any, batchify_fn: Callable[..., Any], tasks: Any, results: Any, numpy: tuple[bool, bool]
+) -> None:
+    modes.numpy_shapes, modes.numpy_arrays = numpy
     torch.set_num_threads(1)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the program hears it too, and decides
     blocks, parent = _transport.Blocks(), os.getppid()
@@ -77,7 +81,9 @@ class _Worker:
         self.tasks.cancel_join_thread()
         self.results, sender = multiprocessing.Pipe(duplex=False)
         self.process = multiprocessing.Process(
-            target=_serve, args=(dataset, batchify_fn, self.tasks, sender), daemon=True
+            target=_serve,
+            args=(dataset, batchify_fn, self.tasks, sender, (modes.numpy_shapes, modes.numpy_arrays)),
+            daemon=True,
         )
         self.process.start()
         sender.close()

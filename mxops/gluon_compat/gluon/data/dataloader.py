@@ -10,7 +10,9 @@ from typing import Any
 
 import torch
 
+from mxops.gluon_compat._arrays.array import new_array
 from mxops.gluon_compat._core.context import Context, cpu_pinned
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.gluon.data._batches import (
     default_batchify_fn,
@@ -20,7 +22,8 @@ from mxops.gluon_compat.gluon.data._batches import (
 )
 from mxops.gluon_compat.gluon.data._workers import WorkerPool
 from mxops.gluon_compat.gluon.data.sampler import BatchSampler, RandomSampler, SequentialSampler
-from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.util import set_np
 
 __all__ = ["DataLoader"]
 
@@ -34,7 +37,7 @@ def _pinned(batch: Any, device_id: int) -> Any:
 
     def pin(array: NDArray) -> NDArray:
         if torch.cuda.is_available() and array.stype == "default":
-            return wrap(array._tensor.cpu().pin_memory(), ctx)
+            return new_array(array._kind, array._tensor.cpu().pin_memory(), ctx)
         return array.as_in_context(ctx)
 
     return map_arrays(pin, batch)
@@ -173,7 +176,9 @@ class DataLoader:
 
     def _start_workers(self) -> None:
         if self._thread_pool:
-            self._worker_pool = ThreadPool(self._num_workers)
+            self._worker_pool = ThreadPool(
+                self._num_workers, set_np, (modes.numpy_shapes, modes.numpy_arrays)
+            )
             weakref.finalize(self, self._worker_pool.terminate)
         else:
             self._worker_pool = WorkerPool(

@@ -19,6 +19,7 @@ from mxops.gluon_compat.gluon.parameter._parameter import (
 )
 from mxops.gluon_compat.gluon.utils import _brief_print_list
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.ndarray._files import save_parameters
 
 
 class _Unshared(dict[str, NDArray]):
@@ -180,7 +181,7 @@ class ParameterDict:
                 f"cannot strip the prefix '{strip_prefix}' from {_brief_print_list(strays)}; "
                 "create a block's children inside its name_scope()"
             )
-        ndarray.save(filename, {p.name.removeprefix(strip_prefix): p._reduce() for p in self.values()})
+        save_parameters(filename, {p.name.removeprefix(strip_prefix): p._reduce() for p in self.values()})
 
     def load(
         self,

@@ -14,6 +14,7 @@ from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat.gluon.utils import shape_is_known
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 Contexts = Context | Sequence[Context] | None
 DEFAULT_INIT = initializer.Uniform()
@@ -36,7 +37,7 @@ def _place(ctx: Context) -> int:
 
 def merge_shapes(first: Sequence[int], second: Sequence[int]) -> tuple[int, ...] | None:
     """Each fills the other's unknown sizes. None if they disagree."""
-    unknown = (-1,) if modes.numpy_shapes else (0, -1)
+    unknown = (0, -1)
     if len(first) != len(second):
         return None
     pairs = list(zip(first, second, strict=True))
@@ -118,6 +119,8 @@ class Parameter:
 
     @property
     def shape(self) -> Any:
+        if modes.numpy_shapes and self._shape and self._data is None:  # layers give 0 for "unknown"
+            return tuple(size or -1 for size in self._shape)
         return self._shape
 
     @shape.setter
@@ -246,7 +249,7 @@ class Parameter:
                 init=init if has_short_text else None,
                 stype=self._stype,
             )
-        return self._var
+        return as_active(self._var)
 
     # The trainer
 
@@ -302,7 +305,7 @@ class Parameter:
             )
         with autograd.pause():
             if values is None:
-                values = wrap(torch.zeros(tuple(self.shape), dtype=torch_dtype(self.dtype)), cpu())
+                values = as_active(wrap(torch.zeros(tuple(self.shape), dtype=torch_dtype(self.dtype)), cpu()))
                 self._fill(values, init, default_init)
             self._init_impl(values, contexts)
 
@@ -320,7 +323,9 @@ class Parameter:
             if not isinstance(data, NDArray):
                 data = ndarray.array(data, dtype=self.dtype)
             data = data.astype(self.dtype, copy=False)
-            data = data if data.stype == self._stype else data.tostype(self._stype)
+            if data.stype != self._stype:
+                data = data.as_nd_ndarray().tostype(self._stype)
+            data = as_active(data)
             self._data = [data.as_in_context(ctx) if keeps else data.copyto(ctx) for ctx in ctx_list]
         self._ctx_list = list(ctx_list)
         self._ctx_map = {_place(ctx): index for index, ctx in enumerate(ctx_list)}
@@ -418,7 +423,7 @@ class Constant(Parameter):
     """A parameter that starts as `value` and that training leaves alone."""
 
     def __init__(self, name: str, value: Any) -> None:
-        self.value = value if isinstance(value, NDArray) else ndarray.array(value)
+        self.value = value if isinstance(value, NDArray) else as_active(ndarray.array(value))
         init = initializer.Constant(self.value)
         super().__init__(name, "null", self.value.shape, self.value.dtype, init=init)
 

@@ -7,10 +7,12 @@ import torch
 
 from mxops.gluon_compat import ndarray, symbol
 from mxops.gluon_compat._core.dtypes import dtype_name, torch_dtype
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat.gluon.block import Block, HybridBlock
 from mxops.gluon_compat.gluon.nn import LeakyReLU
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._states import with_batch_of
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 StateInfo = list[dict[str, Any]]
 
@@ -46,7 +48,9 @@ class RecurrentCell(Block):
         for info in self.state_info(batch_size):
             self._init_counter += 1
             states.append(
-                func(name=f"{self._prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs)
+                as_active(
+                    func(name=f"{self._prefix}begin_state_{self._init_counter}", **(info or {}) | kwargs)
+                )
             )
         return states
 
@@ -75,6 +79,7 @@ class RecurrentCell(Block):
             begin_state = self.begin_state(func=symbol.zeros, batch_size=0, **self._state_dtype())
         return begin_state if is_array else with_batch_of(sample, batch_axis, begin_state)
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,

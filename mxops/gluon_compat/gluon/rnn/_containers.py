@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, RecurrentCell, StateInfo
 
@@ -63,6 +64,7 @@ class _Stack(_Container):
             next_states += own_states
         return inputs, next_states
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,
@@ -114,6 +116,7 @@ class BidirectionalCell(_Container, HybridRecurrentCell):
     def __repr__(self) -> str:
         return "{}(forward={}, backward={})".format(type(self).__name__, *self._cells())
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mxops.gluon_compat import ndarray
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat.gluon.parameter import Parameter
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, StateInfo
@@ -108,6 +109,7 @@ class _DenseCell(ProjectingCell):
         # Programs look up the symbols of separate steps by name.
         return _steps.is_merged(inputs) and bool(merge_outputs)
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,

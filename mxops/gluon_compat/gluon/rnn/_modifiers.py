@@ -5,6 +5,7 @@ from typing import Any
 
 from mxops.gluon_compat import symbol
 from mxops.gluon_compat._core.dtypes import numeric_types
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat.gluon.rnn import _steps
 from mxops.gluon_compat.gluon.rnn._cell import HybridRecurrentCell, RecurrentCell, StateInfo
 from mxops.gluon_compat.gluon.rnn._containers import BidirectionalCell
@@ -36,6 +37,7 @@ class DropoutCell(HybridRecurrentCell):
             inputs = F.Dropout(inputs, p=self._rate, axes=self._axes, name=f"t{self._counter}_fwd")
         return inputs, states
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,
@@ -134,6 +136,7 @@ class ResidualCell(ModifierCell):
         output, states = self.base_cell(inputs, states)
         return F.elemwise_add(output, inputs, name=f"t{self._counter}_fwd"), states
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,

@@ -18,8 +18,10 @@ def with_batch_of(sample: Any, batch_axis: int, states: Any) -> Any:
     if node is None or node.op is None or node.op.name not in _FILLS:
         return states
     shape = node.attributes.get("shape") or ()
-    if shape.count(0) != 1:
+    if sum(size <= 0 for size in shape) != 1:
         return states
-    settings = node.text | {"shape": tuple(size or 1 for size in shape)}
+    settings = node.text | {"shape": tuple(max(size, 1) for size in shape)}
     single = getattr(symbol._internal, node.op.name)(**settings)
-    return symbol.broadcast_like(single, sample, lhs_axes=(shape.index(0),), rhs_axes=(batch_axis,))
+    axes = {"lhs_axes": (shape.index(min(shape)),), "rhs_axes": (batch_axis,)}
+    state = symbol.broadcast_like(single, sample.as_nd_ndarray(), **axes)
+    return state.as_np_ndarray() if sample._is_numpy else state

@@ -24,8 +24,8 @@ def check_length(sequence: Any, length: int | None, layout: str) -> None:
     if sequence is None:
         raise AssertionError("unroll needs inputs")
     if isinstance(sequence, symbol.Symbol):
-        if len(sequence) != 1:
-            raise AssertionError(f"expected one symbol or a list of steps, got a group of {len(sequence)}")
+        if (count := len(sequence._heads)) != 1:
+            raise AssertionError(f"expected one symbol or a list of steps, got a group of {count}")
         return
     found = sequence.shape[layout.find("T")] if is_merged(sequence) else len(sequence)
     if length is not None and found != length:

@@ -12,6 +12,7 @@ from mxops.gluon_compat.gluon.rnn import rnn_cell
 from mxops.gluon_compat.gluon.rnn._cell import StateInfo
 from mxops.gluon_compat.gluon.rnn._fused import run_fused
 from mxops.gluon_compat.gluon.rnn._states import with_batch_of
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 __all__ = ["GRU", "LSTM", "RNN"]
 
@@ -135,7 +136,7 @@ class _RNNLayer(HybridBlock):
     ) -> list[Any]:
         """The first states, each made by `func` from its `state_info` and `kwargs`."""
         infos = enumerate(self.state_info(batch_size))
-        return [func(name=f"{self.prefix}h0_{index}", **info | kwargs) for index, info in infos]
+        return [as_active(func(name=f"{self.prefix}h0_{index}", **info | kwargs)) for index, info in infos]
 
     def __call__(self, inputs: Any, states: Any = None, sequence_length: Any = None) -> Any:
         if self.skip_states is not (states is None):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from mxops.gluon_compat import ndarray
+from mxops.gluon_compat._core.modes import switched
 from mxops.gluon_compat.gluon.rnn import BidirectionalCell, ModifierCell, RecurrentCell, _steps
 from mxops.gluon_compat.gluon.rnn._cell import StateInfo
 from mxops.gluon_compat.gluon.rnn._dense_cells import ProjectingCell
@@ -59,6 +60,7 @@ class VariationalDropoutCell(ModifierCell):
         output, states = self.base_cell(self._drop(F, inputs, self.drop_inputs, "drop_inputs_mask"), states)
         return self._drop(F, output, self.drop_outputs, "drop_outputs_mask"), states
 
+    @switched(mixes_kinds=True)
     def unroll(
         self,
         length: int,

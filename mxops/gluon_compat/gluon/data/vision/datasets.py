@@ -17,6 +17,7 @@ from mxops.gluon_compat import ndarray as nd
 from mxops.gluon_compat._formats.idx import read_idx
 from mxops.gluon_compat.gluon.data.dataset import Dataset, RecordFileDataset, _DownloadedDataset
 from mxops.gluon_compat.image._pixels import decode_from
+from mxops.gluon_compat.ndarray._numpy_array import as_active
 
 __all__ = ["CIFAR10", "CIFAR100", "MNIST", "FashionMNIST", "ImageFolderDataset", "ImageRecordDataset"]
 
@@ -57,7 +58,10 @@ class MNIST(_DownloadedDataset):
         images, labels = read_idx(paths[0], 3), read_idx(paths[1], 1)
         if len(images) != len(labels):
             raise ValueError(f"{paths[0]} has {len(images)} images, but {paths[1]} has {len(labels)} labels")
-        self._data, self._label = nd.array(images[..., None], dtype=np.uint8), labels.astype(np.int32)
+        self._data, self._label = (
+            as_active(nd.array(images[..., None], dtype=np.uint8)),
+            labels.astype(np.int32),
+        )
 
 
 class FashionMNIST(MNIST):
@@ -111,7 +115,7 @@ class CIFAR10(_DownloadedDataset):
         records = np.frombuffer(b"".join(files.values()), np.uint8).reshape(-1, size)
         images = records[:, self._label_bytes :].reshape(-1, 3, 32, 32).transpose(0, 2, 3, 1)
         self._data, self._label = (
-            nd.array(images, dtype=np.uint8),
+            as_active(nd.array(images, dtype=np.uint8)),
             records[:, self._label_column].astype(np.int32),
         )
 

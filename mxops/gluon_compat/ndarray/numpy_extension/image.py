@@ -1,0 +1,6 @@
+"""`F.npx.image` for arrays."""
+
+from mxops.gluon_compat._numpy import namespaces as _namespaces
+from mxops.gluon_compat.ndarray._numpy_array import ndarray as _ndarray
+
+__getattr__ = _namespaces.fill(globals(), _namespaces.operators(_ndarray, _namespaces.IMAGE))

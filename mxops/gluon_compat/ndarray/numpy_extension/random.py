@@ -1,0 +1,7 @@
+"""`F.npx.random` for arrays."""
+
+from mxops.gluon_compat._numpy import extension_random as _random
+from mxops.gluon_compat._numpy import namespaces as _namespaces
+from mxops.gluon_compat.ndarray._numpy_array import ndarray as _ndarray
+
+__getattr__ = _namespaces.fill(globals(), _namespaces.functions(_ndarray, _random))
