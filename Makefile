@@ -58,6 +58,7 @@ compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook
 	$(BIN)/python tests/gluon_compat/libraries/compare_gluoncv2.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/libraries/compare_textbook.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/read_back.py .venv/mxnet/bin/python
+	$(BIN)/python tests/gluon_compat/numpy_graphs.py .venv/mxnet/bin/python
 
 .venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
 	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib

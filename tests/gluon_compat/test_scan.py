@@ -37,7 +37,7 @@ PROGRAMS = {
         getattr(mx.sym, "absent")  # mxnet.sym.absent
         getattr(mx.sym, "absent", None), hasattr(mx, "absent")
         mx.nd.patched = 1
-        mx.contrib.amp.init()  # mxnet.contrib.amp.init
+        mx.contrib.amp.init()
         raise SystemExit("this file was run")
     """,
     "aliases": """
@@ -88,7 +88,7 @@ PROGRAMS = {
                 return (lambda: G.contrib.absent(x))()  # F.contrib.absent
         import mxnet, torch.nn.functional as F
         def helper(F, x):
-            return F.np.sum(x)  # F.np.sum
+            return F.np.kron(F.np.sum(x), F.npx.relu(x))  # F.np.kron
         def solve(F):
             return F.shape, F.T
         F.gelu
@@ -96,10 +96,11 @@ PROGRAMS = {
     "numpy": """
         import mxnet as mx, numpy
         from mxnet import np, npx
-        npx.set_np()  # mxnet.npx.set_np
-        np.random.normal(numpy.pi)  # mxnet.np.random.normal
-        mx.nd.ones(1).as_np_ndarray()  # mxnet.nd.NDArray.as_np_ndarray
-        @mx.use_np  # mxnet.use_np
+        npx.set_np()
+        np.npv(0, np.cov(np.ones(1)))  # mxnet.np.npv
+        np.random.seed(np.random.normal(numpy.pi))  # mxnet.np.random.seed
+        mx.nd.ones(1).as_np_ndarray()
+        @mx.use_np
         def function(): ...
     """,
     "stars": """

@@ -21,7 +21,6 @@ from mxops.gluon_compat._tools.uses import Dotted, find_uses
 _MISSING = object()
 _MAX_DEPTH = 16  # beyond that of any name in MXNet
 _UNREADABLE = (OSError, SyntaxError, ValueError, RecursionError, MemoryError)
-_NUMPY_INTERFACE = {"np", "npx", "numpy", "numpy_extension", "set_np", "np_array", "as_np_ndarray"}
 _PYTHON_CELL_MAGICS = ("%%time", "%%capture", "%%prun", "%%tab")
 _MAGIC = re.compile(
     r"^([ \t]*)(?:%time(?:it)? +(?!-)(.*)|(?:\w+ *= *)?[%!].*|\?.*|[\w.]+\?\??)$", re.MULTILINE
@@ -43,11 +42,9 @@ def _look_up(path: Dotted) -> Any:
         return _MISSING
 
 
-def _is_supported(path: Dotted, is_import: bool) -> bool:
+def _is_supported(path: Dotted) -> bool:
     if path[0] == "F":
-        return any(_is_supported(("mxnet", space, *path[1:]), is_import) for space in ("nd", "sym"))
-    if not is_import and _NUMPY_INTERFACE.intersection(path):
-        return False
+        return any(_is_supported(("mxnet", space, *path[1:])) for space in ("nd", "sym"))
     found = _look_up(path[:_MAX_DEPTH])
     # Some functions are there only to say that they are not implemented.
     return found is not _MISSING and getattr(found, "__annotations__", {}).get("return") is not NoReturn
@@ -113,11 +110,11 @@ def _scan_file(path: Path) -> tuple[list[tuple[str, str]], list[str]]:
                     faults.append(_fault(place, error))
         else:
             trees[str(path)] = _parse(path.read_bytes())
-        uses = find_uses(list(trees.values()), _exports, lambda name: _is_supported(name, True))
+        uses = find_uses(list(trees.values()), _exports, _is_supported)
     except _UNREADABLE as error:
         return [], [_fault(str(path), error)]
     places = list(trees)
-    found = sorted({use[:3] for use in uses if not _is_supported(use.path, use.is_import)})
+    found = sorted({use for use in uses if not _is_supported(use.path)})
     return [(f"{places[tree]}:{line}", ".".join(name)) for tree, line, name in found], faults
 
 

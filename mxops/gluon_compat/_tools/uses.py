@@ -18,7 +18,6 @@ class Use(NamedTuple):
     tree: int
     line: int
     path: Dotted
-    is_import: bool = False
 
 
 def _in_mxnet(module: str | None) -> Dotted | None:
@@ -229,7 +228,7 @@ class _Finder:
             self._bind(scope, name, (meaning,) if meaning else ())
             if path:
                 self._imports_mxnet = True
-                self.uses.append(Use(self._tree, alias.lineno, path, is_import=True))
+                self.uses.append(Use(self._tree, alias.lineno, path))
 
     def _import_all(self, module: Dotted | None, line: int, scope: _Scope) -> None:
         self._starred.append(module)

@@ -42,7 +42,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
     """A copy. It is float32 unless `dtype` says otherwise or the source is an NDArray."""
     ctx = ctx or current_context()
     if isinstance(source_array, NDArray):
-        return source_array._copy(ctx, None if dtype is None else torch_dtype(dtype))
+        return source_array._copy(ctx, None if dtype is None else torch_dtype(dtype)).as_nd_ndarray()
     try:
         tensor = _dtypes.from_numpy(source_array, torch_dtype(dtype))
     except OverflowError:  # numpy 1 wrapped Python integers that do not fit

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._arrays.array import new_array
+from mxops.gluon_compat._arrays.calling import call_dense
 from mxops.gluon_compat._arrays.host import on_host
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, from_numpy, to_numpy, torch_dtype
@@ -109,6 +110,15 @@ class ndarray(NumpyMethods, NDArray):  # type: ignore[misc]
         """On the same memory, and in the same graph."""
         return as_kind(NDArray, self)
 
+    def reshape(self, *shape: Any, order: str = "C") -> Any:
+        """A copy. It takes a tuple or separate sizes."""
+        if order == "C" and shape and self._tensor.dim():
+            try:  # so common that the table's parsing would show
+                return self._view(lambda tensor: tensor.view(*shape).clone())
+            except (RuntimeError, TypeError):
+                pass
+        return super().reshape(*shape, order=order)
+
     def reshape_view(self, *shape: Any, **kwargs: Any) -> Any:
         return NDArray.reshape(self, *shape, **kwargs)
 
@@ -192,4 +202,5 @@ def meshgrid(*xi: ndarray, copy: bool = True, sparse: bool = False, indexing: st
 BY_SHAPE = {function.__name__: function for function in (shape, broadcast_arrays, meshgrid)}
 
 ndarray._kind = ndarray._result_class = ndarray
+ndarray._apply = classmethod(call_dense)  # type: ignore[method-assign, assignment]
 NDArray.as_np_ndarray = lambda self: as_kind(ndarray, self)  # type: ignore[method-assign]

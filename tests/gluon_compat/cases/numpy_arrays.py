@@ -64,7 +64,7 @@ cases.calls(
 cases.calls(
     """npx.erfinv(p) ;; npx.one_hot(at, 3) ;; npx.one_hot(s, 3) ;; npx.topk(t, k=2)
     npx.topk(a, ret_typ='both')
-    npx.multibox_target(np.arange(4).reshape(1, 1, 4) / 4, np.arange(5).reshape(1, 1, 5) / 5, np.ones((1, 2, 1)))
+    y = np.arange(5).reshape(1, 1, 5) / 5; npx.multibox_target(y[:, :, 1:], y, np.ones((1, 2, 1)))
     npx.multibox_detection(np.ones((1, 2, 1)), w.reshape(1, 4) / 9, np.arange(4).reshape(1, 1, 4) / 4)
     npx.arange_like(t, axis=1) ;; npx.shape_array(t) ;; npx.nonzero(m)
     npx.multibox_prior(image, (0.5,), (1, 2)) ;; npx.batch_norm(t, v, v * 2, v * 3, v * v)

@@ -27,9 +27,7 @@ def main(mxnet_python, *runs):
         errors.append(np.abs(np.divide(ours[0][name]["losses"], want["losses"]) - 1).max())
         before, now = (min(one[name]["seconds"] for one in side) * 1e3 for side in (theirs, ours))
         ratios.append(before / now)
-        print(
-            f"{name:22} losses within {errors[-1]:.0e}  MXNet {before:6.1f} ms  here {now:6.1f} ms  {ratios[-1]:.2f}x"
-        )
+        print(f"{name:22} losses within {errors[-1]:.0e}  {before:.1f} ms, here {now:.1f}: {ratios[-1]:.2f}x")
     print(f"geometric mean {statistics.geometric_mean(ratios):.2f}x")
     return not all(error <= TOLERANCE for error in errors)
 

@@ -156,7 +156,7 @@ def _enter_pair(name: str, kernel: Kernel, result: torch.dtype | None = None, re
                 return kernel(data, float(scalar))
             if data.dtype is torch.bool and not name.startswith("bitwise"):
                 data = data.long()
-            return kernel(*_with_number(data, scalar, is_int)[::order])
+            return kernel(*_with_number(data, scalar, is_int or name.startswith("bitwise"))[::order])
 
     enter_with_number(f"_npi_{name}_scalar", 1)
     if reflects:

@@ -24,7 +24,9 @@ _PROBABILITY: _Test = "between 0 and 1", lambda value: (value >= 0) & (value <= 
 
 
 def _check(name: str, value: Tensor | float, test: _Test | None) -> None:
-    if test and not getattr(value, "is_meta", False) and not torch.as_tensor(test[1](value)).all():
+    if test is None or getattr(value, "is_meta", False):
+        return
+    if not (test[1](value).all() if isinstance(value, Tensor) else test[1](value)):
         raise BadValue(f"expected {name} to be {test[0]}")
 
 
@@ -65,6 +67,16 @@ def _exponential(blank: Tensor) -> Tensor:
     return blank.exponential_().clamp_min_(torch.finfo(blank.dtype).tiny)
 
 
+def _uniform(blank: Tensor, low: Any, high: Any) -> Tensor:
+    if type(low) is type(high) is float and low <= high:
+        return blank.uniform_(low, high)
+    return blank.uniform_() * (high - low) + low
+
+
+def _normal(blank: Tensor, loc: Any, scale: Any) -> Tensor:
+    return blank.normal_(loc, scale) if type(loc) is type(scale) is float else blank.normal_() * scale + loc
+
+
 def _gamma(blank: Tensor, shape: Any, scale: Any) -> Tensor:
     if blank.is_meta:
         return blank
@@ -74,14 +86,14 @@ def _gamma(blank: Tensor, shape: Any, scale: Any) -> Tensor:
 for _suffix, _extends in ("", False), ("_n", True):
     _enter(
         f"_npi_uniform{_suffix}",
-        lambda blank, low, high: blank.uniform_() * (high - low) + low,
+        _uniform,
         _extends,
         low=None,
         high=None,
     )
     _enter(
         f"_npi_normal{_suffix}",
-        lambda blank, loc, scale: blank.normal_() * scale + loc,
+        _normal,
         _extends,
         loc=None,
         scale=_NOT_NEGATIVE,
