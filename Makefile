@@ -46,6 +46,7 @@ build: .venv/built
 # Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.
 record: .venv/mxnet/installed
 	.venv/mxnet/bin/python tests/gluon_compat/record.py $(FAMILIES)
+	$(if $(FAMILIES),,.venv/mxnet/bin/python tests/gluon_compat/mxnet_pickles.py)
 
 .venv/mxnet/installed:
 	$(PYTHON) -m venv .venv/mxnet
@@ -59,6 +60,7 @@ compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook
 	$(BIN)/python tests/gluon_compat/libraries/compare_textbook.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/read_back.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/numpy_graphs.py .venv/mxnet/bin/python
+	$(BIN)/python tests/gluon_compat/libraries/compare_detectors.py .venv/mxnet/bin/python
 
 .venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
 	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib

@@ -2,15 +2,17 @@
 
     python -m mxops.gluon_compat benchmarks/gluon_speed.py --mxnet .venv/mxnet/bin/python
 
-`make record` sets up that Python. Without --mxnet, this is an ordinary MXNet program that prints its own
-milliseconds a step as JSON.
+`make compare-libraries` sets up that Python. Without --mxnet, this is an ordinary MXNet program that prints
+its own milliseconds a step as JSON.
 """
 
 import argparse
+import io
 import json
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import Any
@@ -132,6 +134,67 @@ def loader_epoch() -> Step:
     return lambda: [batch.wait_to_read() for batch, _ in loader]
 
 
+def image_records(count: int, height: int, width: int, **options: Any) -> Step:
+    """An epoch of JPEG files that have about as much detail as photographs."""
+    from PIL import Image
+
+    folder = tempfile.TemporaryDirectory()
+    writer = mx.recordio.MXRecordIO(f"{folder.name}/images.rec", "w")
+    for index in range(count):
+        coarse = Image.fromarray(rs.randint(256, size=(height // 8, width // 8, 3), dtype="uint8"))
+        coarse.resize((width, height), Image.Resampling.BICUBIC).save(
+            file := io.BytesIO(), "JPEG", quality=90
+        )
+        writer.write(mx.recordio.pack((0, index % 10, index, 0), file.getvalue()))
+    writer.close()
+    options |= {"shuffle": True, "rand_mirror": True, "mean_r": 120, "std_r": 60, "preprocess_threads": 2}
+    reader = mx.io.ImageRecordIter(
+        path_imgrec=f"{folder.name}/images.rec", batch_size=64, verbose=False, **options
+    )
+
+    def step(folder: Any = folder) -> None:
+        reader.reset()
+        for batch in reader:
+            batch.data[0].wait_to_read()
+
+    return step
+
+
+def small_image_records() -> Step:
+    return image_records(4096, 32, 32, data_shape=(3, 32, 32), pad=4, rand_crop=True)
+
+
+def large_image_records() -> Step:
+    return image_records(512, 375, 500, data_shape=(3, 224, 224), resize=256, rand_crop=True)
+
+
+def detector_inference() -> Step:
+    """One picture through a narrow, deep network with heads at several scales, as in LFFD."""
+
+    def layer(x: Any, filters: int, size: int = 3, stride: int = 1) -> Any:
+        pad = (int(size == 3 and stride == 1),) * 2
+        return mx.sym.Convolution(
+            x, kernel=(size, size), stride=(stride, stride), pad=pad, num_filter=filters
+        )
+
+    x, heads = layer((mx.sym.var("data") - 127.5) / 127.5, 32, stride=2).relu(), []
+    for filters in 64, 64, 64, 128:
+        x = layer(x, filters, stride=2)
+        for _ in range(2):
+            x = x + layer(mx.sym.Activation(layer(mx.sym.Activation(x, "relu"), filters), "relu"), filters)
+        x = mx.sym.Activation(x, "relu")
+        shared = mx.sym.Activation(layer(x, 128, 1), "relu")
+        scores, boxes = (layer(mx.sym.Activation(layer(shared, 128, 1), "relu"), n, 1) for n in (2, 4))
+        heads += [mx.sym.softmax(scores, axis=1).slice_axis(axis=1, begin=0, end=1), boxes]
+    module, batch = (
+        mx.mod.Module(mx.sym.Group(heads), label_names=None),
+        [nd.array(rs.rand(1, 3, 480, 640) * 255)],
+    )
+    module.bind([("data", batch[0].shape)], for_training=False)
+    module.init_params(mx.init.Xavier())
+    return lambda: module.forward(mx.io.DataBatch(batch), is_train=False)
+
+
 def milliseconds(step: Step) -> float:
     best = float("inf")
     for _ in range(6):  # the first round also warms up
@@ -144,9 +207,9 @@ def milliseconds(step: Step) -> float:
     return round(best * 1e3, 3)
 
 
-def compare(mxnet_python: str, rounds: int) -> None:
+def compare(mxnet_python: str, rounds: int, only: list[str]) -> None:
     # -I keeps the launcher's stand-in for mxnet out of the other Python.
-    commands = [[mxnet_python, "-I", __file__], [sys.executable, __file__]]
+    commands = [[mxnet_python, "-I", __file__, *only], [sys.executable, __file__, *only]]
     runs = [
         [json.loads(subprocess.check_output(command).splitlines()[-1]) for command in commands]
         for _ in range(rounds)
@@ -163,9 +226,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--mxnet", metavar="PYTHON", help="of an environment with real MXNet")
     parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("only", nargs="*", metavar="WORKLOAD", help="such as small_mlp (default: all)")
     options = parser.parse_args()
     if options.mxnet:
-        compare(options.mxnet, options.rounds)
+        compare(options.mxnet, options.rounds, options.only)
     else:
         work = [
             small_mlp,
@@ -176,5 +240,16 @@ if __name__ == "__main__":
             sparse_linear,
             imperative_calls,
             loader_epoch,
+            small_image_records,
+            large_image_records,
+            detector_inference,
         ]
-        print(json.dumps({make.__name__: milliseconds(make()) for make in work}))
+        print(
+            json.dumps(
+                {
+                    make.__name__: milliseconds(make())
+                    for make in work
+                    if make.__name__ in (options.only or [make.__name__])
+                }
+            )
+        )

@@ -23,11 +23,12 @@ def stands_alone(code):
         for number, code in enumerate(filter(stands_alone, samples(page)))
     ],
 )
-def test_complete_samples_run_and_their_assertions_hold(code):
+def test_complete_samples_run_and_their_assertions_hold(code, tmp_path, monkeypatch):
     assert "assert " in code
     if "install()" in code:  # it changes the process for good
         output_of(run_python(code))
     else:
+        monkeypatch.chdir(tmp_path)
         exec(code, {"__name__": "sample"})
 
 

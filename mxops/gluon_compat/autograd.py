@@ -1,7 +1,7 @@
 """Recording, the train and predict modes, and gradients."""
 
 from collections.abc import Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,6 +10,7 @@ from torch.autograd.function import once_differentiable
 from mxops.gluon_compat._arrays import backward as _backward
 from mxops.gluon_compat._arrays.array import new_array, new_recorded
 from mxops.gluon_compat._arrays.calling import new_result, unwrap
+from mxops.gluon_compat._arrays.replay import graph_of
 from mxops.gluon_compat._arrays.tape import Variable
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
@@ -17,6 +18,7 @@ from mxops.gluon_compat.ndarray._array import NDArray
 
 __all__ = [
     "Function",
+    "NDArray",
     "backward",
     "get_symbol",
     "grad",
@@ -168,8 +170,11 @@ def grad(
     return results
 
 
-def get_symbol(x: NDArray) -> NoReturn:
-    raise NotImplementedError("autograd.get_symbol: call a HybridBlock on mx.sym.var to get its graph")
+def get_symbol(x: NDArray) -> Any:
+    """The recorded computation of `x`, as a symbol."""
+    from mxops.gluon_compat.symbol import Symbol  # symbols are built on this module
+
+    return Symbol([graph_of(x._origin)])
 
 
 class Function:

@@ -13,6 +13,7 @@ from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._graph.dtypes import infer_dtypes
 from mxops.gluon_compat._graph.nodes import arguments_and_states, entry_name, variables
 from mxops.gluon_compat._graph.shapes import infer_shapes
+from mxops.gluon_compat._operators.shadows import as_leaf, shadow_of
 from mxops.gluon_compat._operators.table import failure
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import wrap
@@ -68,7 +69,7 @@ def _gradients(
             raise MXNetError(
                 f"backward: expected a head gradient of shape {tuple(head.shape)}, got {weight.shape}"
             )
-        if head.requires_grad:
+        if (head := shadow_of(head)).requires_grad:
             heads.append(head)
             seeds.append(torch.ones_like(head) if weight is None else weight._dense().data.to(head))
     if not heads:
@@ -79,6 +80,13 @@ def _gradients(
         raise
     except RuntimeError as error:
         raise failure("backward", error) from error
+
+
+class _Name(str):
+    """MXNet gave monitors bytes, which they decode."""
+
+    def decode(self, *encoding: str) -> str:
+        return str(self)
 
 
 class Executor:
@@ -108,11 +116,12 @@ class Executor:
             array.stype == "default" for array in self.arg_arrays + self.aux_arrays
         )
         self._trained = [at for at, request in enumerate(self._requests) if request != "null"]
-        self._differentiable = [
-            at for at in self._trained if torch_dtype(self.arg_arrays[at].dtype).is_floating_point
-        ]
+        # Backward after a pass for prediction runs that again, which would draw other numbers.
+        self._always_draws = any(
+            node.op and node.attributes.get("mode") == "always" for node in self._graph._nodes
+        )
         self._recorded: _Pass | None = None
-        self._monitor: tuple[Callable[[str, NDArray], None], bool] | None = None
+        self._monitor: tuple[Callable[..., None], bool] | None = None
         self.outputs = self._empty_outputs()
 
     def _empty_outputs(self) -> list[NDArray]:
@@ -166,7 +175,9 @@ class Executor:
         leaves = []
         if records:
             tensors = [tensor.data for tensor in tensors]  # so that they may change before backward
-            leaves = [tensors[at].requires_grad_() for at in self._differentiable]
+            for at in self._trained:
+                tensors[at] = as_leaf(tensors[at])
+                leaves.append(shadow_of(tensors[at]))
         inputs = [tensors[at] for at in self._input_order]
         with self._ctx, (autograd.record if records else autograd.pause)(is_train):
             return self._graph._lowered(inputs)(*inputs), leaves
@@ -202,7 +213,7 @@ class Executor:
             with autograd.pause():
                 bound[name][:] = values
         self._recorded = None
-        records = bool(is_train and self._trained)
+        records = bool((is_train or self._always_draws) and self._trained)
         done = self._run(is_train, records)
         self._recorded = done if records else None
         self._write_outputs(done[0])
@@ -220,7 +231,7 @@ class Executor:
         pairs = list(zip(results, weights, strict=True))
         if leaves is not None:
             with autograd.pause(is_train):
-                found = dict(zip(self._differentiable, _gradients(pairs, leaves), strict=True))
+                found = dict(zip(self._trained, _gradients(pairs, leaves), strict=True))
             for at in self._trained:
                 self.grad_arrays[at]._receive_gradient(found.get(at), self._requests[at] == "add")
         elif pairs := [pair for pair in pairs if pair[0]._origin]:
@@ -229,8 +240,8 @@ class Executor:
     def set_monitor_callback(
         self, callback: Callable[[str, NDArray], None], monitor_all: bool = False
     ) -> None:
-        """`callback(name, array)` sees every result, and with `monitor_all` every variable too."""
-        self._monitor = callback, monitor_all
+        """`callback(name, array)` sees every result, and with `monitor_all` each operator's inputs too."""
+        self._monitor = lambda name, _, array: callback(_Name(name), array), monitor_all
 
     def copy_params_from(
         self,
@@ -259,7 +270,7 @@ class Executor:
     def reshape(
         self, partial_shaping: bool = False, allow_up_sizing: bool = False, **kwargs: Any
     ) -> "Executor":
-        """An executor for other input shapes. It shares the arrays, or their first elements where it can."""
+        """An executor for other input shapes. It shares arrays and outputs, or their first elements."""
         arg_shapes, _, aux_shapes = self._symbol.infer_shape(**kwargs)
         if arg_shapes is None:
             raise ValueError(f"reshape: {kwargs} do not fix every shape")
@@ -284,7 +295,11 @@ class Executor:
         args = list(map(resized, names, self.arg_arrays, arg_shapes))
         grads = list(map(resized, names, self.grad_arrays, arg_shapes))
         states = list(map(resized, self._symbol.list_auxiliary_states(), self.aux_arrays, aux_shapes))
-        return Executor(self._symbol, self._ctx, args, grads, self._requests, states)
+        twin = Executor(self._symbol, self._ctx, args, grads, self._requests, states)
+        for at, (old, new) in enumerate(zip(self.outputs, twin.outputs, strict=True)):
+            if new.size <= old.size and (old.stype, old.dtype) == ("default", new.dtype):
+                twin.outputs[at] = wrap(old._tensor.view(-1)[: new.size].view(new.shape), self._ctx)
+        return twin
 
     def debug_str(self) -> str:
         return self._symbol.debug_str()

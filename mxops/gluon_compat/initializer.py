@@ -249,7 +249,8 @@ class Constant(Initializer):
 
     def dumps(self) -> str:
         value = self.value.asnumpy() if isinstance(self.value, NDArray) else np.asarray(self.value)
-        return json.dumps([type(self).__name__.lower(), {"value": value.tolist()}])
+        self._kwargs["value"] = value.tolist()
+        return super().dumps()
 
 
 @register

@@ -27,7 +27,7 @@ class Monitor:
     """Between `tic` and `toc` of every `interval`-th batch, applies `stat_func` to the matching arrays.
 
     It sees each operator's results, and then the arguments and auxiliary states. With `monitor_all`, it
-    also sees the variables as the forward pass reads them.
+    also sees each operator's inputs.
     """
 
     def __init__(
@@ -47,7 +47,7 @@ class Monitor:
     def stat_helper(self, name: str, array: NDArray) -> None:
         if self.activated and self.re_prog.match(name):
             with autograd.pause():
-                self.queue.append((self.step, name, self.stat_func(array.detach())))
+                self.queue.append((self.step, str(name), self.stat_func(array.detach())))
 
     def install(self, exe: Any) -> None:
         exe.set_monitor_callback(self.stat_helper, self.monitor_all)

@@ -1,6 +1,9 @@
 """Operators written in Python, for `nd.Custom` and `sym.Custom`."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from mxops.gluon_compat import autograd
+from mxops.gluon_compat import autograd, symbol
 from mxops.gluon_compat._core.context import Context, context_of, current_context
 from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
@@ -19,7 +22,16 @@ from mxops.gluon_compat._operators.table import OPERATORS
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.ndarray._array import wrap
 
-__all__ = ["CustomOp", "CustomOpProp", "get_all_registered_operators", "get_operator_arguments", "register"]
+__all__ = [
+    "CustomOp",
+    "CustomOpProp",
+    "NDArrayOp",
+    "NumpyOp",
+    "PythonOp",
+    "get_all_registered_operators",
+    "get_operator_arguments",
+    "register",
+]
 
 
 class CustomOp:
@@ -106,7 +118,7 @@ class CustomOpProp:
 class _Definition:
     """A CustomOpProp, for the operator table."""
 
-    def __init__(self, prop_class: type[CustomOpProp], settings: dict[str, Any]) -> None:
+    def __init__(self, prop_class: Callable[..., CustomOpProp], settings: dict[str, Any]) -> None:
         self.prop = prop = prop_class(**settings)
         self.arguments, self.states = list(prop.list_arguments()), list(prop.list_auxiliary_states())
         self.outputs = list(prop.list_outputs())
@@ -156,6 +168,26 @@ class _Definition:
         )
 
 
+@functools.cache
+def _with_mxnet_error(kind: type[Exception]) -> type[MXNetError]:
+    return type(kind.__name__, (MXNetError, kind), {}) if kind.__module__ == "builtins" else MXNetError
+
+
+@contextlib.contextmanager
+def _as_mxnet_errors(instance: CustomOp) -> Iterator[None]:
+    """MXNet reports whatever an operator raises as its own error. One of Python's keeps its class too."""
+    try:
+        yield
+    except (MXNetError, NotImplementedError):
+        raise
+    except Exception as error:
+        is_plain = (
+            not isinstance(error, RuntimeError | UnicodeError | Warning) and type(error) is not Exception
+        )
+        kind = _with_mxnet_error(type(error)) if is_plain else MXNetError  # type: ignore[arg-type]
+        raise kind(f"{type(instance).__name__} raised {type(error).__name__}: {error}") from error
+
+
 class _CustomNode(torch.autograd.Function):
     @staticmethod
     def forward(
@@ -163,7 +195,7 @@ class _CustomNode(torch.autograd.Function):
     ) -> tuple[Tensor, ...]:
         ctx = results[0].context
         inputs = [wrap(tensor.data.contiguous(), ctx) for tensor in tensors]
-        with ctx, autograd.pause(modes.training):
+        with ctx, autograd.pause(modes.training), _as_mxnet_errors(instance):
             instance.forward(
                 is_train=modes.training,
                 req=["write"] * len(results),
@@ -182,7 +214,7 @@ class _CustomNode(torch.autograd.Function):
         out_grad = [wrap(g.to_dense().clone(memory_format=torch.contiguous_format), ctx) for g in gradients]
         in_grad = [wrap(torch.zeros_like(array._tensor), ctx) for array in inputs]
         requests = ["write" if need else "null" for need in needed]
-        with ctx, autograd.pause(modes.training):
+        with ctx, autograd.pause(modes.training), _as_mxnet_errors(instance):
             instance.backward(
                 req=requests,
                 out_grad=out_grad,
@@ -210,6 +242,82 @@ def register(reg_name: str) -> Callable[[_Prop], _Prop]:
         return prop_class
 
     return enter
+
+
+class PythonOp:
+    """The interface from before `CustomOp`, in which one object describes the operator and computes it."""
+
+    _numbers = itertools.count()
+
+    def __init__(self, need_top_grad: bool = True) -> None:
+        self.need_top_grad_ = need_top_grad
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.get_symbol(*args, **kwargs)
+
+    def get_symbol(self, *args: Any, **kwargs: Any) -> Any:
+        """It holds this object, so a saved graph of it does not load in another process."""
+        name = f"{type(self).__name__}{next(self._numbers)}"
+        DEFINITIONS[name] = partial(_Definition, partial(_OlderProp, self))
+        return symbol.Custom(*args, op_type=name, **kwargs)
+
+    def _shown(self, array: NDArray) -> Any:
+        return array
+
+    def forward(self, in_data: list[Any], out_data: list[Any]) -> None:
+        out_data[0][:] = in_data[0]
+
+    def backward(
+        self, out_grad: list[Any], in_data: list[Any], out_data: list[Any], in_grad: list[Any]
+    ) -> None:
+        in_grad[0][:] = 1.0
+
+    def infer_shape(self, in_shape: list[list[int]]) -> tuple[Any, ...]:
+        return in_shape, [in_shape[0]]
+
+    def list_outputs(self) -> list[str]:
+        return ["output"]
+
+    def list_arguments(self) -> list[str]:
+        return ["data"]
+
+    def need_top_grad(self) -> bool:
+        return self.need_top_grad_
+
+
+class NumpyOp(PythonOp):
+    """Its methods see numpy arrays on the same memory, so it runs on the CPU."""
+
+    def _shown(self, array: NDArray) -> Any:
+        return array._tensor.numpy()
+
+
+class NDArrayOp(PythonOp):
+    def declare_backward_dependency(
+        self, out_grad: list[int], in_data: list[int], out_data: list[int]
+    ) -> list[int]:
+        return CustomOpProp(self.need_top_grad()).declare_backward_dependency(out_grad, in_data, out_data)
+
+
+class _OlderProp(CustomOpProp, CustomOp):
+    def __init__(self, op: PythonOp) -> None:
+        super().__init__(op.need_top_grad())
+        self.op = op
+        vars(self).update(
+            {name: getattr(op, name) for name in ("list_arguments", "list_outputs", "infer_shape")}
+        )
+
+    def create_operator(self, *arguments: Any) -> CustomOp:
+        return self
+
+    def _call(self, method: Callable[..., None], **groups: list[NDArray]) -> None:
+        method(**{name: list(map(self.op._shown, arrays)) for name, arrays in groups.items()})
+
+    def forward(self, is_train: bool, req: Any, aux: Any, **groups: Any) -> None:  # type: ignore[override]
+        self._call(self.op.forward, **groups)
+
+    def backward(self, req: Any, aux: Any, **groups: Any) -> None:  # type: ignore[override]
+        self._call(self.op.backward, **groups)
 
 
 def get_all_registered_operators() -> list[str]:

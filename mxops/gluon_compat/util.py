@@ -71,11 +71,17 @@ def is_np_array() -> bool:
     return modes.numpy_arrays
 
 
-def set_np_shape(active: bool) -> bool:
-    """Returns the previous setting."""
+def _check_shapes_may_be(active: bool | int) -> None:
     if modes.numpy_arrays and not active:
         raise ValueError("mx.np's arrays need numpy's shapes; npx.reset_np() turns both off")
+
+
+def set_np_shape(active: bool | int) -> bool:
+    """Returns the previous setting. 2 is for all threads, until one sets 0."""
+    _check_shapes_may_be(active)
     previous, modes.numpy_shapes = modes.numpy_shapes, bool(active)
+    if active == 2 or not active:
+        type(modes).numpy_shapes = bool(active)
     return previous
 
 
@@ -92,11 +98,9 @@ def reset_np() -> None:
 
 @contextlib.contextmanager
 def np_shape(active: bool = True) -> Iterator[None]:
-    previous = set_np_shape(active)
-    try:
+    _check_shapes_may_be(active)
+    with switched(numpy_shapes=bool(active)):
         yield
-    finally:
-        modes.numpy_shapes = previous
 
 
 def np_array(active: bool = True) -> contextlib.AbstractContextManager[None]:

@@ -58,7 +58,8 @@ def beside_mxnet(path):
     ours, theirs = json.loads(path.read_text()), {}
     for text, case, want in expressions():
         own = isolated(lambda: matches(mx, graph := write(mx, text), text, case, want) and graph)  # noqa: B023
-        if own:  # otherwise MXNet's symbols disagree with its arrays
+        # Otherwise MXNet's symbols disagree with its arrays, or call back into its Python code.
+        if own and '"op": "Custom"' not in own:
             theirs[text] = own, isolated(lambda: matches(mx, ours[text], text, case, want))  # noqa: B023
     path.write_text(json.dumps(theirs))
 

@@ -26,7 +26,7 @@ MODULES = """
 
 # They are here, but only to say that they are not implemented.
 ONLY_RAISE = """
-    autograd:get_symbol numpy:mirr numpy:npv numpy:ppmt numpy:pv numpy:rate
+    numpy:mirr numpy:npv numpy:ppmt numpy:pv numpy:rate
 """
 
 # Helpers of MXNet's own that only lack an underscore.

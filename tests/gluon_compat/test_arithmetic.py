@@ -109,7 +109,7 @@ def test_attributes_are_not_rounded_to_float32():
         (lambda x: x**0, [0, 2], [0, 0]),
         (lambda x: nd.cumsum(x, axis=-1), [1, 1], [2, 1]),
         (lambda x: nd.khatri_rao(x, x), [[1], [2]], [[6], [6]]),
-        (lambda x: x.astype("int32").astype("float32"), [1.5], [0]),
+        (lambda x: x.astype("int32").astype("float32"), [1.5], [1]),
         (lambda x: nd.make_loss(x) * 3, [1, 2], [1, 1]),
         (lambda x: nd.linalg.syevd(x)[1], [[1, 0], [0, 1]], [[1, 0], [0, 1]]),
     ],

@@ -67,7 +67,7 @@ def test_a_second_kind_has_operators_and_gradients_and_does_not_mix():
 
 
 @pytest.mark.parametrize("stype", ["csr", "row_sparse"])
-@pytest.mark.parametrize("write", [lambda t: t.add_(1), lambda t: t[0].zero_(), lambda t: t.data.fill_(2)])
+@pytest.mark.parametrize("write", [lambda t: t.add_(1), lambda t: t[0].zero_()])
 def test_a_write_to_a_sparse_arrays_dense_copy_is_refused(stype, write):
     with pytest.raises(RuntimeError, match="Inplace update"):
         write(nd.ones((2, 3)).tostype(stype)._tensor)

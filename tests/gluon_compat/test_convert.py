@@ -7,14 +7,16 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 import torch
 from torch.testing import assert_close
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import gluon, nd, sym
-from mxops.gluon_compat._bridge import torch_operators
 from mxops.gluon_compat._export import command as _convert
+from mxops.gluon_compat._export import torch_operators
 from mxops.gluon_compat.gluon import nn
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
@@ -191,3 +193,14 @@ def test_damaged_files(suffix, damage, cause, tmp_path, convert):
 def test_options_that_do_not_fit(options, cause, tmp_path, convert, monkeypatch):
     monkeypatch.chdir(tmp_path)
     assert cause in convert(copied("v191_cnn", tmp_path).name, *options, status=1)
+
+
+@pytest.mark.parametrize("module", [lambda: mx.onnx, lambda: mx.contrib.onnx], ids=["onnx", "contrib"])
+def test_export_model_frees_the_axes_that_are_asked_for(module, tmp_path):
+    graph, w = sym.broadcast_mul(sym.var("data"), sym.var("w")).softmax(), nd.array([[1, 2, 3]])
+    options = {"dynamic": True, "dynamic_input_shapes": [(None, 3)]}
+    path = module().export_model(graph, {"arg:w": w}, [(1, 3)], np.float32, tmp_path / "net.onnx", **options)
+    x = nd.random.normal(shape=(4, 3))
+    (result,) = onnxruntime.InferenceSession(path).run(None, {"data": x.asnumpy()})
+    assert_close(result, graph.eval(data=x, w=w)[0].asnumpy())
+    assert {node.domain for node in onnx.load(path).graph.node} == {""}

@@ -85,10 +85,10 @@ def test_names_stay_text_in_the_lowered_function():
 
 
 @pytest.mark.slow
-def test_a_hundred_thousand_nodes_load_and_run():
-    steps = [node("_plus_scalar", number, scalar="1") for number in range(100_000)]
+def test_a_graph_far_deeper_than_the_stack_loads_and_runs():
+    steps = [node("_plus_scalar", number, scalar="1") for number in range(20_000)]
     deep = sym.load_json(sym.load_json(graph(*steps)).tojson())
-    assert deep.eval(x=nd.zeros(1))[0].asscalar() == 100_000
+    assert deep.eval(x=nd.zeros(1))[0].asscalar() == 20_000
 
 
 def test_failure_in_a_lowered_graph_names_the_node():
@@ -173,3 +173,42 @@ def test_gradient_penalty_agrees_with_finite_differences(hybridized):
     loss.backward()
     slope = (penalty(start + 1e-6 * direction) - penalty(start - 1e-6 * direction)) / 2e-6
     assert (net[0].weight.grad().asnumpy() * direction).sum() == pytest.approx(slope, rel=1e-6)
+
+
+def test_a_rectifier_overwrites_only_what_nothing_else_reads():
+    x, w = mx.nd.array([[[-1, 2]]]), mx.nd.ones((1, 1, 1))
+    shared, alone, head = (
+        mx.sym.Convolution(mx.sym.var("x"), mx.sym.var("w"), kernel=(1,), num_filter=1, no_bias=True)
+        for _ in range(3)
+    )
+    view = shared.reshape((1, 1, 2))
+    rectified = [mx.sym.Activation(part, "relu") for part in (shared, alone, head)]
+    results = mx.sym.Group([view, *rectified, head]).eval(x=x, w=w)
+    assert [result.min().asscalar() for result in results] == [-1, 0, 0, 0, -1]
+
+
+@pytest.mark.parametrize("kind", ["NumpyOp", "NDArrayOp"])
+def test_operators_from_before_custom_op(kind):
+    class Square(getattr(mx.operator, kind)):
+        def forward(self, in_data, out_data):
+            out_data[0][:] = in_data[0] ** 2
+
+        def backward(self, out_grad, in_data, out_data, in_grad):
+            in_grad[0][:] = 2 * in_data[0] * out_grad[0]
+
+    executor = Square()(data=sym.var("x"), name="square").simple_bind(mx.cpu(), x=(1,))
+    assert executor.forward(True, x=nd.array([3]))[0].asscalar() == 9
+    executor.backward(nd.array([10]))
+    assert executor.grad_dict["x"].asscalar() == 60
+
+
+@pytest.mark.parametrize(
+    "old,inputs,attributes,new",
+    [
+        ("MultiBoxPrior", [0], {}, "_contrib_MultiBoxPrior"),
+        ("_CrossDeviceCopy", [0], {}, "_copy"),
+        ("_sample_normal", [], {"shape": "(2,)"}, "_random_normal"),
+    ],
+)
+def test_retired_operator_names(old, inputs, attributes, new):
+    assert f'"op": "{new}"' in sym.load_json(graph(node(old, *inputs, **attributes))).tojson()

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import mxops.gluon_compat as mx
+from mxops.gluon_compat._formats import pictures
+from mxops.gluon_compat.io import _image_steps
 
 from cases.image_files import boxes, png, write_images, write_records
 
@@ -161,3 +163,59 @@ def test_boxes_are_drawn():
 def test_labels_without_boxes_are_refused(ten):
     with pytest.raises(RuntimeError, match=r"record 0 of .*not a header followed by boxes"):
         mx.image.ImageDetIter(1, (3, 4, 4), ten)
+
+
+def test_the_faster_libraries_give_the_same_batches(monkeypatch):
+    pytest.importorskip("simplejpeg"), pytest.importorskip("cv2")
+    random = np.random.RandomState(0)
+    files = [pictures.encode(random.randint(256, size=(30, 45, 3)), ".jpg", 90) for _ in range(4)]
+    path = f"{write_records(mx, files)}.rec"
+    choices = [{"resize": side, "inter_method": method} for side in (21, 50) for method in (0, 1)]
+    fast = [pixels(iterate(path, **options)) for options in choices]
+    for module in pictures, _image_steps:
+        monkeypatch.setattr(module, "accelerator", lambda name: None)
+    np.testing.assert_array_equal(fast, [pixels(iterate(path, **options)) for options in choices])
+
+
+def test_a_jpeg_file_that_is_cut_short_is_refused():
+    whole = pictures.encode(np.random.RandomState(0).randint(256, size=(30, 45, 3)), ".jpg", 90)
+    with pytest.raises(mx.MXNetError, match=r"cannot decode the record at byte .*truncated"):
+        iterate(f"{write_records(mx, [whole, whole[:-300]])}.rec")
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["0 5 a b.png\n1  6 c.png", '"0"\t"5"\t"a.png"\r\n1\t6\tb.png', "0\t5\n1\t6\n", '0 5\n1 "6" "b c.png"'],
+)
+def test_label_lists_as_people_type_them(text, tmp_path):
+    (tmp_path / "labels.lst").write_text(text)
+    path = f"{write_records(mx, [png(np.zeros((20, 20, 3), 'uint8'))] * 2)}.rec"
+    assert labels(iterate(path, 2, path_imglist=str(tmp_path / "labels.lst"))) == [5, 6]
+
+
+def test_an_empty_label_list_says_so(ten, tmp_path):
+    (tmp_path / "labels.lst").write_text("\n")
+    with pytest.raises(mx.MXNetError, match=r"labels\.lst is empty"):
+        iterate(ten, path_imglist=str(tmp_path / "labels.lst"))
+
+
+@pytest.mark.parametrize("emit", ["center", "overlap"])
+def test_boxes_follow_their_pixels_through_padding_cropping_and_mirroring(emit):
+    picture = np.zeros((80, 120, 3), "uint8")
+    picture[16:48, 24:60] = 255
+    stem = write_records(mx, [png(picture)] * 40, lambda key: [2, 5, 1, 0.2, 0.2, 0.5, 0.6])
+    options = {"rand_mirror_prob": 0.5, "rand_pad_prob": 0.5, "max_pad_scale": 2, "rand_crop_prob": 0.9}
+    options |= {"num_crop_sampler": 2, "min_crop_scales": (0.5, 0.7), "min_crop_object_coverages": (0.5,)}
+    batch = mx.io.ImageDetRecordIter(
+        path_imgrec=f"{stem}.rec",
+        data_shape=(3, 64, 64),
+        batch_size=40,
+        fill_value=0,
+        crop_emit_mode=emit,
+        **options,
+    ).next()
+    corners = batch.label[0].asnumpy()[:, 7:] * 64
+    for image, box in zip(batch.data[0].asnumpy(), corners):
+        y, x = np.nonzero(image[0] > 127)
+        assert box == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1)
+    assert corners.std(0).min() > 3

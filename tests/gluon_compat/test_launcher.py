@@ -86,7 +86,3 @@ def test_missing_names_are_reported_by_their_mxnet_names():
         _ = mx.nd.contrib.absent
     with pytest.raises(AttributeError, match=r"mxnet\.rtc"):
         _ = mx.rtc
-    with pytest.raises(NotImplementedError, match=r"mxnet\.np\.ones"):
-        mx.np.ones(3)
-    with pytest.raises(NotImplementedError, match=r"mxnet\.npx\.set_np"):
-        mx.npx.set_np()

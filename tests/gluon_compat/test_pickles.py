@@ -1,13 +1,18 @@
 """Pickles name only public paths, and those of earlier releases still load."""
 
+import gzip
+import io
 import pickle
 import pickletools
+import re
 
+import numpy as np
 import pytest
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat._tools.alias import _OLD_NAMES
 
+import mxnet_pickles
 from picklable import things
 from support import output_of, run_python
 
@@ -46,3 +51,31 @@ def test_a_name_of_an_earlier_release_is_found(module, name):
 def test_every_old_name_leads_somewhere():
     for old, new in _OLD_NAMES.items():
         assert pickle.loads(f"cmxops.gluon_compat.{old}\n__name__\n.".encode()).endswith(new)
+
+
+BY_MXNET, OTHERS_BY_MXNET = pickle.loads(gzip.decompress(mxnet_pickles.PATH.read_bytes()))
+
+
+@pytest.fixture
+def as_mxnet():
+    """Opens a pickle as it would open after `install()`."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module, name):
+            return super().find_class(re.sub(r"^mxnet\b", "mxops.gluon_compat", module), name)
+
+    return lambda content: Unpickler(io.BytesIO(content)).load()
+
+
+@pytest.mark.parametrize("text", BY_MXNET)
+def test_a_block_that_mxnet_pickled(text, as_mxnet):
+    shape, values, before_first_call, trained = BY_MXNET[text]
+    np.testing.assert_allclose(mxnet_pickles.answer(mx, as_mxnet(trained), shape), values, 1e-4, 1e-5)
+    assert mxnet_pickles.answer(mx, as_mxnet(before_first_call), shape).shape == np.shape(values)
+
+
+def test_arrays_and_symbols_that_mxnet_pickled(as_mxnet):
+    *arrays, group, single = as_mxnet(OTHERS_BY_MXNET)
+    assert [type(array).__name__ for array in arrays] == ["CSRNDArray", "RowSparseNDArray", "ndarray"]
+    assert all(array.asnumpy().tolist() == [[0, 2], [0, 0]] for array in arrays)
+    assert (group.list_arguments(), single.list_arguments()) == (["a", "b"], ["a"])

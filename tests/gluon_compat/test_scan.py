@@ -174,3 +174,11 @@ def test_nothing_to_scan_is_not_a_success(scan):
 def test_other_commands_do_not_load_gluon_compat():
     code = "import sys, mxops.__main__ as m; m._main(); print('mxops.gluon_compat' in sys.modules)"
     assert output_of(run([sys.executable, "-c", code, "info"])).splitlines()[-1] == "False"
+
+
+def test_what_numpy_has_removed_from_its_arrays(scan):
+    lines = ["a.tostring()", "ElementTree.tostring(a)", "float(a.asnumpy() / 2)", "float(a.asnumpy()[0])"]
+    lines += ["'%s %.2f' % (a.asnumpy(), 1)", "'%s %.2f' % (1, a.asnumpy())"]
+    status, found = scan({"a.py": "\n".join(lines)})
+    assert (status, [line.split(":")[1] for line in found]) == (1, ["1", "3", "6"])
+    assert "tobytes" in found[0] and ".item()" in found[1]

@@ -86,6 +86,6 @@ def test_a_logger_is_set_up_once(capsys):
     assert re.fullmatch(r"\x1b\[32mI\d{4} [\d:]{8} \d+ .*:\d+]\x1b\[0m 3 done\n", capsys.readouterr().err)
 
 
-def test_get_symbol_says_that_it_is_missing():
-    with pytest.raises(NotImplementedError, match="autograd.get_symbol"):
+def test_get_symbol_needs_a_recorded_array():
+    with pytest.raises(mx.MXNetError, match="not in a recorded graph"):
         mx.autograd.get_symbol(mx.nd.ones(1))

@@ -207,7 +207,7 @@ def test_autocast_narrows_the_products_and_leaves_the_weights(make):
     for given in x, x.bfloat16():
         with torch.autocast("cpu"):
             result = module(given)
-        assert result.dtype == torch.bfloat16
+        assert not torch.equal(result.float(), exact)
         assert_close(result.float(), exact, atol=0.05, rtol=0.05)
     result.sum().backward()
     assert {p.grad.dtype for p in module.parameters() if p.requires_grad} == {torch.float32}

@@ -53,3 +53,17 @@ def test_a_fused_step_matches_one_in_float64(name, settings):
         for _ in range(3):
             update(0, weight.sin(), weight)
     torch.testing.assert_close(weights[0].handle, weights[1].handle.float())
+
+
+def test_an_exported_size_may_be_one_and_may_follow_a_value():
+    class Counted(torch.nn.Module):
+        def forward(self, x):
+            count = x.sum().long().item()
+            unstable.check_size(count >= 1)
+            return x.T.flatten(), torch.arange(count)
+
+    free = torch.export.Dim.DYNAMIC
+    with unstable.sizes_left_open(has_sequences=False):
+        program = torch.export.export(Counted(), (torch.ones(2, 3),), dynamic_shapes=((free, free),))
+    unstable.allow_sizes_of_one(program)
+    assert [part.tolist() for part in program.module()(torch.ones(1, 2))] == [[1, 1], [0, 1]]

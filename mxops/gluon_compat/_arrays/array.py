@@ -15,6 +15,7 @@ from mxops.gluon_compat._core.dtypes import NUMPY_TYPES, to_numpy
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.expression import Expression
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.table import OPERATORS
 
 _Kind = TypeVar("_Kind", bound="Array")
@@ -133,9 +134,11 @@ class Array(Expression):
     def _copy(self, ctx: Context, dtype: torch.dtype | None = None) -> Any:
         """Dense, and through which gradients flow."""
         if modes.recording and self._origin:
-            return new_recorded(
-                self._result_class, self._node.to(ctx._device, dtype, copy=True), ctx, [self._origin]
-            )
+            node = self._node if dtype is None else shadows.cast(self._node, dtype)
+            if node is self._node or node.device != ctx._device:
+                node = shadows.moved(lambda tensor: tensor.to(ctx._device, copy=True), node)
+            note = OPERATORS["Cast"], {"dtype": node.dtype}, [self._origin], 0
+            return new_recorded(self._result_class, node, ctx, [self._origin, note])
         return new_array(self._result_class, self._tensor.to(ctx._device, dtype, copy=True), ctx)
 
     def detach(self) -> Any:
@@ -168,16 +171,20 @@ class Array(Expression):
         if grad_req not in ("write", "add", "null"):
             raise KeyError(f"expected grad_req 'write', 'add' or 'null', got {grad_req!r}")
         self._node = self._new_leaf()
-        self._origin = None if grad_req == "null" else Variable(self._node, grad, grad_req == "add")
+        self._origin = (
+            None if grad_req == "null" else Variable(shadows.shadow_of(self._node), grad, grad_req == "add")
+        )
 
     def _new_leaf(self) -> Tensor:
-        return self._tensor.data.requires_grad_(self._tensor.is_floating_point())
+        return shadows.as_leaf(self._tensor)
 
     def _receive_gradient(self, gradient: Tensor | None, adds: bool) -> None:
         """On a gradient buffer. None is zeros, and a sparse COO tensor is rows."""
         if not adds and (gradient is None or gradient.is_sparse):
             self._tensor.zero_()
         if gradient is not None:
+            if gradient.dtype is not self._tensor.dtype:  # from a shadow
+                gradient = gradient.to(self._tensor.dtype)
             (self._tensor.add_ if adds or gradient.is_sparse else self._tensor.copy_)(gradient)
 
     def backward(
@@ -187,9 +194,11 @@ class Array(Expression):
         backward.into_buffers([self], [out_grad], retain_graph, train_mode)
 
     def _view(self, view: Callable[[Tensor], Tensor]) -> Any:
-        """An array on part or all of the same memory. `view` must give a contiguous view."""
+        """The same elements in another shape. `view` must give a contiguous tensor."""
         if modes.recording and self._origin:
-            return new_recorded(self._result_class, view(self._node), self._ctx, [self._origin])
+            node = view(self._node)
+            note = OPERATORS["Reshape"], {"shape": node.shape}, [self._origin], 0
+            return new_recorded(self._result_class, node, self._ctx, [self._origin, note])
         return new_array(self._result_class, view(self._tensor), self._ctx)
 
     def _check_writable(self) -> None:

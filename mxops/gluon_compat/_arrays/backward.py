@@ -8,11 +8,12 @@ from torch import Tensor
 from mxops.gluon_compat._arrays.tape import Recorded, Variable, walk
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._operators.shadows import shadow_of
 from mxops.gluon_compat._operators.table import failure
 
 
 def _seed(head: Recorded, weight: Recorded | None, create_graph: bool) -> Tensor:
-    node = head._node
+    node = shadow_of(head._node)
     if weight is None:
         return torch.ones_like(node)
     if weight.shape != head.shape:
@@ -39,11 +40,15 @@ def gradients(
         variables = reached
     elif not set(variables) <= set(reached):
         raise MXNetError("grad: the heads do not depend on one of the variables")
-    live = [(head, weight) for head, weight in zip(heads, weights, strict=True) if head._node.requires_grad]
+    live = [
+        (head, weight)
+        for head, weight in zip(heads, weights, strict=True)
+        if shadow_of(head._node).requires_grad
+    ]
     wanted = [variable for variable in variables if variable.leaf.requires_grad]
     found: dict[Variable, Tensor | None] = {}
     if live and wanted:
-        nodes = tuple(head._node for head, _ in live)
+        nodes = tuple(shadow_of(head._node) for head, _ in live)
         seeds = tuple(_seed(head, weight, create_graph) for head, weight in live)
         leaves = tuple(variable.leaf for variable in wanted)
         before = modes.recording, modes.training

@@ -81,10 +81,12 @@ def call_dense(
         result = function(*arguments, **attributes)
     except INPUT_ERRORS as error:
         raise failure(op.name, error) from error
+    sources = origin and [array._origin or id(array) for array in inputs]
     if isinstance(result, Tensor):
-        arrays = [new_result(kind, result, tensors, ctx, origin)]
+        arrays = [new_result(kind, result, tensors, ctx, origin and [*origin, (op, attributes, sources, 0)])]
     else:
-        arrays = [new_result(kind, tensor, tensors, ctx, origin.copy()) for tensor in result]
+        origins = (origin and [*origin, (op, attributes, sources, at)] for at in range(len(result)))
+        arrays = [new_result(kind, tensor, tensors, ctx, next(origins)) for tensor in result]
     if out is None:
         return arrays[0] if len(arrays) == 1 else arrays
     if len(outs) != len(arrays):

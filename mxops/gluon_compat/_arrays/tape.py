@@ -2,7 +2,8 @@
 
 torch computes the gradients. But MXNet also writes zeros to a variable that is reached only through, say,
 `argmax`, and treats results as constants once backward has freed their graph. So each recorded array has an
-origin: a `Variable`, or a list of its inputs' origins that backward empties.
+origin: a `Variable`, or a list of its inputs' origins that backward empties. Such a list may end in a note
+for `get_symbol`: a tuple of what was called, its attributes, each input's origin or id, and which result.
 """
 
 from collections.abc import Iterable
@@ -47,6 +48,8 @@ def walk(origins: Iterable[Origin]) -> tuple[list[Variable], list[list[Any]]]:
         origin = pending.pop()
         if type(origin) is Variable:
             variables[origin] = None
+        elif type(origin) is tuple:
+            continue
         elif not origin:
             raise MXNetError("an earlier backward has freed part of this graph; give it retain_graph=True")
         elif id(origin) not in steps:

@@ -1,24 +1,28 @@
 """Contexts: where an array lives."""
 
-import threading
 from typing import Any, ClassVar
 
 import torch
 
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._core.scopes import Current
+from mxops.gluon_compat._core.scopes import Scopes, innermost
 
 _HOST = torch.device("cpu")
 _GPU_TYPE = "cuda"
 
 
-class Context:
+class _HasDefault(type):
+    default_ctx: Any = innermost("_default_ctx")
+
+
+class Context(metaclass=_HasDefault):
     """A device type and a number. As a `with` block, it is the default for new arrays.
 
     All CPU contexts are torch's one CPU device. They only label arrays, as separate copies.
     """
 
-    default_ctx = Current(lambda: current_context())
+    _default_ctx: ClassVar[Scopes]
+    default_ctx = property(lambda self: current_context())
     devtype2str: ClassVar[dict[int, str]] = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}
     devstr2type: ClassVar[dict[str, int]] = {name: number for number, name in devtype2str.items()}
 
@@ -68,12 +72,7 @@ class Context:
                 torch.cuda.empty_cache()
 
 
-class _Defaults(threading.local):
-    def __init__(self) -> None:
-        self.stack = [Context("cpu")]
-
-
-_defaults = _Defaults()
+_defaults = Context._default_ctx = Scopes(lambda: Context("cpu"))
 
 
 def context_of(device: torch.device) -> Context:

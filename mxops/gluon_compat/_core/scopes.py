@@ -2,23 +2,40 @@
 
 import threading
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 
-class Current:
-    """A class attribute that is looked up anew each time, since it depends on the thread and its scopes."""
+class Scopes(threading.local):
+    """Each thread's stack of one kind of scope. `value` is MXNet's name for the innermost."""
 
-    def __init__(self, look_up: Callable[[], Any]) -> None:
-        self._look_up = look_up
+    def __init__(self, make_first: Callable[[], Any]) -> None:
+        self.stack = [make_first()]
 
-    def __get__(self, instance: object, owner: type | None = None) -> Any:
-        return self._look_up()
+    @property
+    def value(self) -> Any:
+        return self.stack[-1]
+
+    @value.setter
+    def value(self, scope: Any) -> None:
+        self.stack[-1] = scope
 
 
-class NameManager:
+def innermost(scopes: str) -> property:
+    """For a metaclass: an attribute that each thread reads and sets for itself."""
+    return property(
+        lambda cls: getattr(cls, scopes).stack[-1],
+        lambda cls, scope: setattr(getattr(cls, scopes), "value", scope),
+    )
+
+
+class _HasCurrent(type):
+    current: Any = innermost("_current")
+
+
+class NameManager(metaclass=_HasCurrent):
     """Numbers the unnamed, by kind: dense0, dense1. As a `with` block, it counts afresh."""
 
-    current = Current(lambda: current_names())
+    _current: ClassVar[Scopes]
 
     def __init__(self) -> None:
         self._counter: dict[str, int] = {}
@@ -31,11 +48,11 @@ class NameManager:
         return f"{hint}{number}"
 
     def __enter__(self) -> "NameManager":
-        _managers.stack.append(self)
+        self._current.stack.append(self)
         return self
 
     def __exit__(self, *error: Any) -> None:
-        _managers.stack.pop()
+        self._current.stack.pop()
 
 
 class Prefix(NameManager):
@@ -49,47 +66,30 @@ class Prefix(NameManager):
         return self._prefix + super().get(name, hint)
 
 
-class _Managers(threading.local):
-    def __init__(self) -> None:
-        self.stack = [NameManager()]
+NameManager._current = Scopes(NameManager)
 
 
-_managers = _Managers()
-
-
-def current_names() -> NameManager:
-    return _managers.stack[-1]
-
-
-class AttrScope:
+class AttrScope(metaclass=_HasCurrent):
     """Inside `with AttrScope(lr_mult="0.1")`, each new symbol gets that attribute. Scopes nest."""
 
-    current = Current(lambda: current_attributes())
+    _current: ClassVar[Scopes]
 
     def __init__(self, **kwargs: str) -> None:
         if not all(isinstance(value, str) for value in kwargs.values()):
             raise ValueError(f"expected attributes that are strings, got {kwargs}")
-        self._attr = kwargs
+        self._attr = self._own = kwargs
 
     def get(self, attr: Mapping[str, str] | None) -> dict[str, str]:
         """The scope's attributes, with `attr` taking precedence."""
         return {**self._attr, **(attr or {})}
 
     def __enter__(self) -> "AttrScope":
-        _scopes.stack.append(AttrScope(**current_attributes().get(self._attr)))
+        self._attr = AttrScope.current.get(self._own)
+        self._current.stack.append(self)
         return self
 
     def __exit__(self, *error: Any) -> None:
-        _scopes.stack.pop()
+        self._current.stack.pop()
 
 
-class _Scopes(threading.local):
-    def __init__(self) -> None:
-        self.stack = [AttrScope()]
-
-
-_scopes = _Scopes()
-
-
-def current_attributes() -> AttrScope:
-    return _scopes.stack[-1]
+AttrScope._current = Scopes(AttrScope)

@@ -1,6 +1,8 @@
-"""`python -m mxops convert`: from an MXNet checkpoint to a file of `torch.export`."""
+"""`python -m mxops convert`: from an MXNet checkpoint to ONNX, or to a file of `torch.export`."""
 
 import argparse
+import functools
+import os
 import re
 import sys
 
@@ -26,7 +28,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("prefix", metavar="PREFIX", help="of the files PREFIX-symbol.json and PREFIX-NNNN.params")
     add("--epoch", type=int, metavar="N", help="default: the latest")
-    add("-o", "--output", metavar="FILE", help="default: PREFIX.pt2")
+    add(
+        "-o",
+        "--output",
+        metavar="FILE",
+        help="ONNX if it ends in .onnx, else for torch.export (default: PREFIX.pt2)",
+    )
     add(
         "--shape",
         type=_shape,
@@ -46,15 +53,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from mxops.gluon_compat._export.exporting import convert  # the other commands need not wait for it
+    # The other commands need not wait for these.
+    from mxops.gluon_compat._export.checkpoint import Checkpoint, weights_file
+    from mxops.gluon_compat._export.exporting import convert
 
+    prefix, report = arguments.prefix.removesuffix("-symbol.json"), functools.partial(print, flush=True)
+    output = arguments.output or f"{prefix}.pt2"
     try:
-        report = convert(
-            arguments.prefix, arguments.epoch, arguments.output, dict(arguments.shape), dict(arguments.dtype)
-        )
+        graph = f"{prefix}-symbol.json"
+        checkpoint = Checkpoint(graph, weights_file(prefix, arguments.epoch) if os.path.exists(graph) else {})
+        report(f"Read {' and '.join(checkpoint.files)}.")
+        shapes, dtypes = dict(arguments.shape), dict(arguments.dtype)
+        convert(checkpoint, output, output.lower().endswith(".onnx"), shapes, dtypes, report)
     except (OSError, RuntimeError, ValueError, MemoryError) as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         print(f"mxops convert: {cause}", file=sys.stderr)
         return 1
-    print("\n".join(report))
     return 0

@@ -1,4 +1,4 @@
-"""Exports a checkpoint, and checks the result against it."""
+"""Exports a checkpoint with as many free axes as it can, and keeps the file only if it passes the check."""
 
 import contextlib
 import io
@@ -6,29 +6,29 @@ import itertools
 import logging
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from mxops.gluon_compat._bridge.block_module import to_torch
-from mxops.gluon_compat._bridge.checkpoint import Checkpoint
-from mxops.gluon_compat._bridge.torch_operators import without_mxops
 from mxops.gluon_compat._core.dtypes import dtype_name, torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._core.nesting import take_apart
-from mxops.gluon_compat._export.input_shapes import Axes, Shapes, find_shapes, resized, varying_axes
+from mxops.gluon_compat._core.modes import switched
+from mxops.gluon_compat._core.unstable import sizes_left_open
+from mxops.gluon_compat._export import checking, targets
+from mxops.gluon_compat._export.checkpoint import Checkpoint
+from mxops.gluon_compat._export.examples import Dtypes, examples
+from mxops.gluon_compat._export.free_axes import Free, free_axes, traced_shapes, trial_shapes
+from mxops.gluon_compat._export.input_shapes import GUESSED, Shapes, find_shapes
+from mxops.gluon_compat._export.portable import made_portable
 from mxops.gluon_compat._formats.atomic import replacing
 from mxops.gluon_compat._graph.dtypes import infer_dtypes
-from mxops.gluon_compat.ndarray._array import NDArray
-from mxops.gluon_compat.ndarray._cached_op import CachedOp
+from mxops.gluon_compat._graph.nodes import Entry, entry_name
 
-Dtypes = dict[str, torch.dtype]
-
-# torch takes a size of 1 to be fixed, and in loops it takes sizes that are equal to be the same one.
-_TRACED_SIZES = {1: (2,), 2: (11, 13)}  # by the number of free axes
-_TOLERANCE, _HALF_TOLERANCE = 1e-4, 2e-2  # as shares of an output's largest value
+Report = Callable[[str], None]
 
 
 def _by_input(option: str, values: dict[str | None, Any], inputs: list[str]) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def _by_input(option: str, values: dict[str | None, Any], inputs: list[str]) -> 
     return {name: value for name, value in values.items() if name is not None}
 
 
-def _input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, str]) -> Dtypes:
+def _input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, Any]) -> Dtypes:
     arrays = checkpoint.arrays
     weights = {node: arrays[node.name].handle.dtype for node in checkpoint.variables if node.name in arrays}
     try:
@@ -47,110 +47,6 @@ def _input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, str]) -> Dtyp
     found = {node.name: known.get((node, 0)) for node in checkpoint.variables}
     named = _by_input("--dtype", chosen, checkpoint.inputs)
     return {n: torch_dtype(named.get(n) or chosen.get(None) or found[n]) for n in checkpoint.inputs}
-
-
-def _examples(checkpoint: Checkpoint, shapes: Shapes, dtypes: Dtypes) -> tuple[Tensor, ...]:
-    """Random inputs. Those that reach an Embedding or stand for lengths are whole numbers in range."""
-    limits: dict[str, tuple[int, int]] = {}
-    for node in checkpoint.nodes:
-        for role, (source, _) in node.named_inputs():
-            is_index = role == "data" and node.op and node.op.name.endswith("Embedding")
-            if is_index or role.endswith("length"):
-                while source.inputs:
-                    source = source.inputs[0][0]
-                limits[source.name] = (0, node.attributes["input_dim"]) if is_index else (1, 2)
-    generator, examples = torch.Generator().manual_seed(0), []
-    for name, shape in shapes.items():
-        if name in limits or not dtypes[name].is_floating_point:
-            values = torch.randint(*limits.get(name, (0, 100)), shape, generator=generator)
-        else:
-            values = torch.rand(shape, generator=generator)
-        examples.append(values.to(dtypes[name]))
-    return tuple(examples)
-
-
-def _expected(checkpoint: Checkpoint, examples: Sequence[Tensor]) -> list[Tensor]:
-    """From the graph as the file has it, with zeros as labels, if their shapes can be inferred."""
-    arrays = checkpoint.arrays | dict(zip(checkpoint.inputs, map(NDArray, examples), strict=True))
-    graph = checkpoint.original
-    if labels := [name for name in checkpoint.labels if name not in arrays]:
-        known = {name: arrays[name] for name in graph.list_inputs() if name in arrays}
-        try:
-            shapes = graph.infer_shape_partial(**{name: array.shape for name, array in known.items()})[0]
-            dtypes = graph.infer_type_partial(**{name: array.dtype for name, array in known.items()})[0]
-            for name, shape, dtype in zip(graph.list_arguments(), shapes, dtypes, strict=True):
-                if name in labels and shape and all(shape):
-                    arrays[name] = NDArray(torch.zeros(shape, dtype=torch_dtype(dtype)))
-        except MXNetError:
-            pass
-        graph = graph if all(name in arrays for name in labels) else checkpoint.graph
-    return [array.handle for array in CachedOp(graph)._run([arrays[name] for name in graph.list_inputs()])]
-
-
-def _difference(results: Sequence[Tensor], expected: Sequence[Tensor], is_random: bool) -> float:
-    """The largest, as a share of its output's scale. One that is too large raises."""
-    kinds = [[(tuple(t.shape), dtype_name(t.dtype)) for t in side] for side in (results, expected)]
-    if kinds[0] != kinds[1]:
-        raise MXNetError(f"the exported program gives {kinds[0]} where the checkpoint gives {kinds[1]}")
-    largest = 0.0
-    for result, wanted in () if is_random else zip(results, expected, strict=True):
-        if not wanted.numel():
-            continue
-        ours, theirs = result.double(), wanted.double()
-        is_same = (ours == theirs) | (ours.isnan() & theirs.isnan())
-        scale = theirs.nan_to_num(0, 0, 0).abs().max().clamp(min=1e-30)
-        share = float((ours - theirs).masked_fill(is_same, 0).abs().max() / scale)
-        if not share <= (_HALF_TOLERANCE if wanted.dtype.itemsize == 2 else _TOLERANCE):
-            raise MXNetError(f"the exported program is off by {share:.1e} of the checkpoint's outputs")
-        largest = max(largest, share)
-    return largest
-
-
-@contextlib.contextmanager
-def _any_sequence_length() -> Iterator[None]:
-    """torch otherwise unrolls an LSTM or a GRU to find its shapes, which fixes the number of steps."""
-    with contextlib.ExitStack() as stack:
-        with contextlib.suppress(ImportError, AttributeError):  # they are not public
-            from torch.export import _patches
-
-            stack.enter_context(_patches.register_lstm_while_loop_decomposition())
-            stack.enter_context(_patches.register_gru_while_loop_decomposition())
-        yield
-
-
-def _attempt(
-    checkpoint: Checkpoint, module: torch.nn.Module, shapes: Shapes, dtypes: Dtypes, free: Sequence[Axes]
-) -> tuple[io.BytesIO, str]:
-    """The file's contents, and in words how they were checked."""
-    traced, other, least = shapes, shapes, shapes
-    for offset, axes in enumerate(free):
-        name, axis = next(iter(axes.items()))
-        size = max(shapes[name][axis], _TRACED_SIZES[len(free)][offset])
-        traced, other = resized(traced, axes, size), resized(other, axes, shapes[name][axis] + 1 + offset)
-        least = least if offset else resized(least, axes, 1)
-    dynamic = tuple({a[name]: torch.export.Dim.DYNAMIC for a in free if name in a} for name in shapes)
-    with _any_sequence_length() if len(free) > 1 else contextlib.nullcontext():
-        program = torch.export.export(
-            module, _examples(checkpoint, traced, dtypes), dynamic_shapes=(dynamic,) if free else None
-        )
-        program = without_mxops(program)
-    torch.export.save(program, file := io.BytesIO())
-    file.seek(0)
-    loaded = torch.export.load(file).module()
-    largest, is_random = 0.0, False
-    for trial in {tuple(trial.values()): trial for trial in (shapes, other, least)}.values():
-        examples, random_state = _examples(checkpoint, trial, dtypes), torch.get_rng_state()
-        try:
-            expected = _expected(checkpoint, examples)
-        except MXNetError:
-            if trial is least and least != shapes:  # the graph itself may need more than one
-                continue
-            raise
-        is_random |= not torch.equal(random_state, torch.get_rng_state())
-        largest = max(largest, _difference(take_apart(loaded(*examples))[0], expected, is_random))
-    if is_random:
-        return file, "the graph draws random numbers, so only the outputs' shapes and dtypes were compared"
-    return file, f"on random inputs it is within {largest:.0e} of the checkpoint's outputs"
 
 
 @contextlib.contextmanager
@@ -166,58 +62,161 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def _export(checkpoint: Checkpoint, shapes: Shapes, dtypes: Dtypes) -> tuple[io.BytesIO, Sequence[Axes], str]:
-    """With as many free axes as torch can keep free."""
-    module, varying = to_torch(checkpoint.block()).eval(), varying_axes(checkpoint, shapes)
-    choices = [free for n in range(len(varying), -1, -1) for free in itertools.combinations(varying, n)]
-    for free in choices:
-        try:
-            file, check = _attempt(checkpoint, module, shapes, dtypes, free)
-        except Exception as error:  # torch's compiler raises errors of many types
-            cause = error
-        else:
-            return file, free, check
-    raise MXNetError(f"cannot export '{checkpoint.symbol_file}': {cause}")
+def _innermost(error: BaseException) -> str:
+    while error.__cause__ and not isinstance(error, MXNetError):
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+@dataclass
+class Job:
+    checkpoint: Checkpoint
+    for_onnx: bool
+    dtypes: Dtypes
+    report: Report
+
+    def write(
+        self, heads: Sequence[Entry], inputs: Sequence[Tensor], free: Sequence[Free]
+    ) -> tuple[bytes, targets.Runner]:
+        names = self.checkpoint.inputs
+        axes = {name: {one.axes[name]: one.name for one in free if name in one.axes} for name in names}
+        dynamic = tuple(dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC) for name in names)
+        module = to_torch(self.checkpoint.block(made_portable(heads, self.for_onnx))).eval()
+        with sizes_left_open(
+            has_sequences=any(node.op and node.op.name == "RNN" for node in self.checkpoint.nodes)
+            and len(free) > 1
+        ):
+            program = torch.export.export(module, tuple(inputs), dynamic_shapes=(dynamic,) if free else None)
+            described = targets.Names(names, list(map(entry_name, heads)), axes)
+            return (targets.as_onnx if self.for_onnx else targets.as_pt2)(program, described)
+
+    def attempt(self, shapes: Shapes, free: Sequence[Free]) -> tuple[bytes, str]:
+        """The file's contents, and in words how they were checked."""
+        checkpoint, heads = self.checkpoint, self.checkpoint.graph._heads
+        traced = examples(checkpoint, traced_shapes(checkpoint, shapes, free), self.dtypes)
+        content, run = self.write(heads, traced, free)
+        largest, is_random, run_probed = 0.0, False, None
+        for number, trial in enumerate(trial_shapes(checkpoint, shapes, free)):
+            inputs, random_state = examples(checkpoint, trial, self.dtypes), torch.get_rng_state()
+            try:
+                wanted = checking.expected(checkpoint, inputs)
+            except MXNetError:
+                if not number:
+                    raise
+                continue  # the graph itself refuses these values
+            self.report(f"Checking it on {', '.join(map(str, trial.values()))}.")
+            is_random |= not torch.equal(random_state, torch.get_rng_state())
+            try:
+                largest = max(largest, checking.difference(run(*inputs), wanted, is_random))
+            except checking.DifferentValues:
+                if not (probes := checking.probes(heads)):
+                    raise
+                run_probed = run_probed or self.write([*heads, *probes], traced, free)[1]
+                results = run_probed(*inputs)
+                wanted = checking.expected_in_stages(checkpoint, inputs, results[len(heads) :])
+                largest = max(largest, checking.difference(results, wanted))
+        if is_random:
+            return (
+                content,
+                "the graph draws random numbers, so only the outputs' shapes and dtypes were compared",
+            )
+        stages = ", stage by stage, since rounding reorders scores that nearly tie" if run_probed else ""
+        return content, f"on random inputs it is within {largest:.0e} of the checkpoint's outputs{stages}"
+
+    def best(
+        self, shapes: Shapes, candidates: list[Free], is_guess: bool
+    ) -> tuple[bytes, Sequence[Free], str]:
+        """Height and width go free together or not at all, which keeps the attempts few."""
+        image = [one for one in candidates if one.is_spatial]
+        groups = [[one] for one in candidates if not one.is_spatial] + [image] * bool(image)
+        choices = [
+            list(itertools.chain(*chosen))
+            for n in range(len(groups), -1, -1)
+            for chosen in itertools.combinations(groups, n)
+        ]
+        for free in choices:
+            if is_guess and image and image[0] not in free:
+                continue
+            self.report(f"Tracing with {', '.join(one.name for one in free) or 'no axis'} free.")
+            try:
+                content, check = self.attempt(shapes, free)
+            except Exception as error:  # torch's compiler raises errors of many types
+                cause = _innermost(error)
+                self.report(f"That failed: {cause:.200}")
+            else:
+                return content, free, check
+        advice = "; the weights admit several sizes, so give the one that you need with --shape" * (
+            is_guess and bool(image)
+        )
+        raise MXNetError(f"cannot export {self.checkpoint.symbol_name}: {cause}{advice}")
+
+
+def _freedom(name: str, free: Sequence[Free]) -> str:
+    own = [one for one in free if name in one.axes]
+    plain, image = (
+        " and ".join(str(one.axes[name]) for one in own if one.is_spatial == kind) for kind in (False, True)
+    )
+    parts = [f"Any size on axis {plain}."] * bool(plain) + [
+        f"On axis {image}, any that the graph takes."
+    ] * bool(image)
+    return " ".join(parts) or "The shape is fixed."
 
 
 def _check_output(output: str, checkpoint: Checkpoint) -> None:
     if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
         raise MXNetError(f"expected a file in a folder that exists as the output, got '{output}'")
-    sources = checkpoint.symbol_file, checkpoint.weights_file
-    if os.path.exists(output) and any(os.path.samefile(output, source) for source in sources):
+    if os.path.exists(output) and any(os.path.samefile(output, source) for source in checkpoint.files):
         raise MXNetError(f"the output '{output}' is a file of the checkpoint")
 
 
 def convert(
-    prefix: str,
-    epoch: int | None,
-    output: str | None,
+    checkpoint: Checkpoint,
+    output: str,
+    for_onnx: bool,
     given_shapes: dict[str | None, tuple[int, ...]],
-    given_dtypes: dict[str | None, str],
-) -> list[str]:
-    """Returns the lines of a report. In both dictionaries, None is the key of a value without a name."""
-    prefix = prefix.removesuffix("-symbol.json")
-    checkpoint, output = Checkpoint(prefix, epoch), output or f"{prefix}.pt2"
+    given_dtypes: dict[str | None, Any],
+    report: Report,
+    wanted: set[tuple[str, int]] | None = None,
+) -> None:
+    """In both dictionaries, None is the key of a value without a name.
+
+    `wanted` has the inputs' axes that have to be free. Without it, all are that can be.
+    """
     _check_output(output, checkpoint)
+    if for_onnx:
+        targets.require_onnx()
     checkpoint.check_weights(set(given_shapes))
+    made_portable(checkpoint.graph._heads, for_onnx)  # for its refusals, before the slow part
     given = _by_input("--shape", given_shapes, checkpoint.inputs)
     if None in given_shapes:
         given.setdefault(checkpoint.inputs[0], given_shapes[None])
-    with _quietly(), torch.no_grad():
-        dtypes = _input_dtypes(checkpoint, given_dtypes)
+    with (
+        _quietly(),
+        torch.no_grad(),
+        switched(numpy_shapes=checkpoint.numpy_shapes, numpy_arrays=False, precision=None),
+    ):
+        job = Job(checkpoint, for_onnx, _input_dtypes(checkpoint, given_dtypes), report)
         shapes, sources = find_shapes(checkpoint, given)
-        _expected(checkpoint, _examples(checkpoint, shapes, dtypes))  # its errors are clearer than torch's
-        file, free, check = _export(checkpoint, shapes, dtypes)
+        candidates = [] if wanted == set() else free_axes(checkpoint, shapes)
+        candidates = [one for one in candidates if wanted is None or wanted & one.axes.items()]
+        tried = trial_shapes(checkpoint, shapes, candidates)[0]
+        checking.expected(
+            checkpoint, examples(checkpoint, tried, job.dtypes)
+        )  # its errors are clearer than torch's
+        content, free, check = job.best(shapes, candidates, GUESSED in sources.values())
+    if fixed := (wanted or set()) - {pair for one in free for pair in one.axes.items()}:
+        raise MXNetError(f"cannot keep these axes of the inputs free: {sorted(fixed)}")
     with replacing(output) as target:
-        target.write(file.getbuffer())
-    report = [f"Read {checkpoint.symbol_file} and {checkpoint.weights_file}."]
+        target.write(content)
     for name, shape in shapes.items():
-        axes = " and ".join(str(axes[name]) for axes in free if name in axes)
-        freedom = f"Any size on axis {axes}." if axes else "The shape is fixed."
-        report.append(f"Input {name}: {dtype_name(dtypes[name])} {shape}, {sources[name]}. {freedom}")
+        report(
+            f"Input {name}: {dtype_name(job.dtypes[name])} {shape}, {sources[name]}. {_freedom(name, free)}"
+        )
     if checkpoint.labels:
-        report.append(f"Left out {', '.join(checkpoint.labels)}, which only training needs.")
-    report.append(f"Outputs: {', '.join(checkpoint.original.list_outputs())}.")
-    report.append(f"Wrote {output}; {check}.")
-    report.append(f"To run it without mxops: torch.export.load({output!r}).module()")
-    return report
+        report(f"Left out {', '.join(checkpoint.labels)}, which only training needs.")
+    report(f"Outputs: {', '.join(checkpoint.original.list_outputs())}.")
+    report(f"Wrote {output}; {check}.")
+    opening = (
+        f"onnxruntime.InferenceSession({output!r})" if for_onnx else f"torch.export.load({output!r}).module()"
+    )
+    report(f"To run it without mxops: {opening}")

@@ -1,26 +1,27 @@
-"""Finds the shapes of a checkpoint's inputs, which its files rarely state, and the axes that may vary."""
+"""Finds the shapes of a checkpoint's inputs, which its files rarely state."""
 
 import itertools
 import math
 from collections.abc import Iterator
 
-from mxops.gluon_compat._bridge.checkpoint import Checkpoint
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._graph.nodes import Node
 from mxops.gluon_compat._operators.attributes import Shape, parser_for
 
 Shapes = dict[str, Shape]
-Axes = dict[str, int]  # of several inputs, which have to be of one size
+GUESSED = "a guess that the weights admit; --shape sets another"
 
 _LARGEST = 320
 _ANY_SIZE = [*range(2, _LARGEST + 1, 2), *range(1, _LARGEST, 2)]
-_IMAGE_SIZES = list(dict.fromkeys([224, 299, 32, 28, 256, 512, 416, 384, 448, 112, 64, *_ANY_SIZE]))
+_IMAGE_SIZES = list(
+    dict.fromkeys([224, 299, 32, 28, 256, 512, 416, 384, 448, 112, 64, 96, 48, 24, *_ANY_SIZE])
+)
 _LENGTHS = list(dict.fromkeys([16, *_ANY_SIZE, 512]))
 _TRIALS = 700
-_MOST_JOINT_INPUTS = 4
 
 
-def _fit(checkpoint: Checkpoint, shapes: Shapes) -> Shapes | None:
+def fit(checkpoint: Checkpoint, shapes: Shapes) -> Shapes | None:
     try:
         return checkpoint.complete_shapes(shapes)
     except MXNetError:
@@ -93,9 +94,9 @@ def find_shapes(checkpoint: Checkpoint, given: Shapes) -> tuple[Shapes, dict[str
             continue
         like_others = [*chosen.values(), *(shape[:1] for shape in chosen.values())]
         for shape in itertools.islice(itertools.chain(like_others, _candidates(checkpoint, name)), _TRIALS):
-            if found := _fit(checkpoint, chosen | {name: shape}):
+            if found := fit(checkpoint, chosen | {name: shape}):
                 chosen[name], known = shape, found
-                sources[name] = "a guess that the weights admit; --shape sets another"
+                sources[name] = GUESSED
                 break
         else:
             raise MXNetError(
@@ -104,37 +105,3 @@ def find_shapes(checkpoint: Checkpoint, given: Shapes) -> tuple[Shapes, dict[str
     if any(math.prod(shape) >= 2**31 for shape in known.values()):
         raise MXNetError(f"the shapes {known} are too large to try the model on")
     return known, {name: sources.get(name, "as follows from the others") for name in known}
-
-
-def resized(shapes: Shapes, axes: Axes, size: int) -> Shapes:
-    return {
-        name: tuple(size if axes.get(name) == axis else old for axis, old in enumerate(shape))
-        for name, shape in shapes.items()
-    }
-
-
-def _varying_with(checkpoint: Checkpoint, shapes: Shapes, axis: int) -> Axes | None:
-    """The axes that have to change with one of the first input, if it can change."""
-    first, *others = shapes
-    size = shapes[first][axis]
-    larger = resized(shapes, {first: axis}, size + 1)[first]
-    if (found := _fit(checkpoint, {first: larger})) is None:
-        return None
-    axes = {name: at for name in found for at, new in enumerate(found[name]) if shapes[name][at] != new}
-    unsettled = [name for name in others if name not in found]
-    options = [
-        [*sorted((at for at, old in enumerate(shapes[name]) if old == size), key=lambda at: at != axis), None]
-        for name in unsettled
-    ]
-    for choice in itertools.islice(itertools.product(*options), 3**_MOST_JOINT_INPUTS):
-        trial = axes | {name: at for name, at in zip(unsettled, choice, strict=True) if at is not None}
-        if _fit(checkpoint, resized(shapes, trial, size + 1)):
-            return trial
-    return None
-
-
-def varying_axes(checkpoint: Checkpoint, shapes: Shapes) -> list[Axes]:
-    """The batch is on the first axis or, for sequences, on the second. A graph does not say which."""
-    rank = len(next(iter(shapes.values())))
-    found = [_varying_with(checkpoint, shapes, axis) for axis in range(min(rank, 2))]
-    return [axes for axes in found if axes]

@@ -1,5 +1,7 @@
-"""The tab-separated text files that go with records: .idx (key, offset) and .lst (key, labels, path)."""
+"""The text files that go with records: .idx (key, offset) and .lst (key, labels, path)."""
 
+import csv
+import itertools
 import os
 import warnings
 from collections.abc import Callable, Iterator
@@ -20,26 +22,42 @@ class ListedImage(NamedTuple):
     path: str
 
 
-def _parse(path: _Path, layout: str, parse_row: Callable[[list[str]], Any]) -> Iterator[Any]:
+def _parse(path: _Path, layout: str, parse_row: Callable[[str], Any]) -> Iterator[Any]:
     try:
         with open(path, encoding="utf-8-sig") as file:
             for number, line in enumerate(file, 1):
                 if not (line := line.strip()):
                     continue
                 try:
-                    yield parse_row([field.strip() for field in line.split("\t")])
-                except ValueError:
+                    yield parse_row(line)
+                except (ValueError, csv.Error):
                     raise MXNetError(
-                        f"{path}, line {number}: expected {layout}, with tabs between them and no header row,"
-                        f" got {line!r:.100}"
+                        f"{path}, line {number}: expected {layout}, with tabs or spaces between them"
+                        f" and no header row, got {line!r:.100}"
                     ) from None
     except UnicodeDecodeError:
         raise MXNetError(f"{path} is not UTF-8 text; save it in that encoding") from None
 
 
+def _cells(line: str) -> list[str]:
+    """Between tabs, or in a line without any, between spaces. A spreadsheet may have quoted them."""
+    cells = next(
+        csv.reader([line], delimiter="\t" if "\t" in line else " ", skipinitialspace=True, strict=True)
+    )
+    return [cell.strip() for cell in cells]
+
+
+def _is_number(text: str) -> bool:
+    try:
+        float(text)
+    except ValueError:
+        return False
+    return True
+
+
 def read_index(path: _Path, key_type: Callable[[str], Any] = int) -> list[tuple[Any, int]]:
-    def parse_row(fields: list[str]) -> tuple[Any, int]:
-        key, offset, *_ = fields if len(fields) > 1 else fields[0].split(None, 1)
+    def parse_row(line: str) -> tuple[Any, int]:
+        key, offset, *_ = _cells(line) if "\t" in line else line.split(None, 1)
         if not offset.isdecimal():
             raise ValueError
         return key_type(key), int(offset)
@@ -50,12 +68,22 @@ def read_index(path: _Path, key_type: Callable[[str], Any] = int) -> list[tuple[
     return entries
 
 
-def read_image_list(path: _Path) -> list[ListedImage]:
-    def parse_row(fields: list[str]) -> ListedImage:
-        key, first_label, *labels, name = fields
-        return ListedImage(int(key), np.array([first_label, *labels], np.float64), name)
+def read_image_list(path: _Path, needs_paths: bool = True) -> list[ListedImage]:
+    """Without `needs_paths`, as when the images are in records, a line may end with its last label."""
+
+    def parse_row(line: str) -> ListedImage:
+        key, *cells = _cells(line)
+        if "\t" in line:
+            count = len(cells) - (needs_paths or not _is_number(cells[-1]))
+        else:  # the path may have spaces of its own
+            count = len([*itertools.takewhile(_is_number, cells[: len(cells) - needs_paths])])
+        if count < 1:
+            raise ValueError
+        return ListedImage(int(key), np.array(cells[:count], np.float64), " ".join(cells[count:]))
 
     rows = list(_parse(path, "a whole number, one or more numeric labels and a path", parse_row))
+    if not rows:
+        raise MXNetError(f"the list {path} is empty")
     seen: dict[int, ListedImage] = {}
     for row in rows:
         first = seen.setdefault(row.key, row)

@@ -1,19 +1,27 @@
 """Decodes and encodes image files with Pillow, giving the pixels that OpenCV gives."""
 
 import functools
+import importlib
 import io
+import re
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mxops.gluon_compat._core.errors import MXNetError
 
-__all__ = ["decode", "encode", "pillow"]
+__all__ = ["accelerator", "decode", "decode_records", "encode", "pillow"]
 
 _UNCHANGED, _GREY, _COLOUR = -1, 0, 1
 # Pillow knows many more, and opens some of them by running other programs.
 _READABLE = ("JPEG", "PNG", "BMP", "TIFF", "WEBP", "PPM")
+# Up to a frame that is grey or in three colours, with sides below 8192 pixels.
+# Pillow judges whether a larger one is past its limit.
+_ORDINARY_JPEG = re.compile(
+    rb"\xff\xd8.*?\xff[\xc0-\xc2]\x00[\x0b\x11]\x08[\x00-\x1f].[\x00-\x1f]", re.DOTALL
+)
 _WRITABLE = {
     **dict.fromkeys([".jpg", ".jpeg", ".jpe"], "JPEG"),
     **dict.fromkeys([".tif", ".tiff"], "TIFF"),
@@ -33,6 +41,15 @@ def pillow() -> Any:
     except ImportError:
         raise ImportError("reading and writing images needs Pillow: pip install 'mxops[images]'") from None
     return PIL
+
+
+@functools.cache
+def accelerator(name: str) -> Any:
+    """A library that is a faster way to the same pixels, or None if it is not installed."""
+    try:
+        return importlib.import_module(name)
+    except ImportError:
+        return None
 
 
 def _swap_red_and_blue(pixels: np.ndarray) -> np.ndarray:
@@ -91,6 +108,24 @@ def decode(content: bytes, flag: int, to_rgb: bool, source: str, upright: bool) 
     except (OSError, ValueError, SyntaxError, EOFError, struct.error, image.DecompressionBombError) as error:
         raise MXNetError(f"cannot decode {source}: {error}") from None
     return pixels if to_rgb else _swap_red_and_blue(pixels)
+
+
+def decode_records(contents: Sequence[bytes], flag: int, sources: Sequence[str]) -> list[np.ndarray]:
+    """Upright, in RGB, with an axis of channels. Little runs between two files, since that holds the GIL."""
+    turbo = accelerator("simplejpeg") if flag == _COLOUR else None
+    images, head = [], b"\xff" * 9
+    for content, source in zip(contents, sources, strict=True):
+        if turbo and not content.startswith(head):
+            match = _ORDINARY_JPEG.match(content)
+            head = match[0] if match and b"Exif" not in match[0] else head
+        try:
+            pixels = turbo.decode_jpeg(content) if turbo and content.startswith(head) else None
+        except ValueError:  # Pillow names the fault, or reads past it as MXNet does
+            pixels = None
+        images.append(
+            np.atleast_3d(decode(content, flag, True, source, upright=True)) if pixels is None else pixels
+        )
+    return images
 
 
 def encode(pixels: np.ndarray, extension: str, quality: int) -> bytes:

@@ -1,5 +1,6 @@
 """Turns a graph into one Python function on bare tensors."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -42,7 +43,7 @@ class _Writer:
     def listed(self, entries: Sequence[Entry | None]) -> str:
         return "".join(f"{self.names[entry] if entry else None}, " for entry in entries)
 
-    def statement(self, node: Node, attributes: Attributes) -> str:
+    def statement(self, node: Node, attributes: Attributes, owns_input: bool) -> str:
         op = node.op
         assert op
         arguments = self.listed(op.arrange(node.inputs, attributes))
@@ -52,7 +53,7 @@ class _Writer:
             arguments += ", ".join(
                 f"{key}={self.constant(attributes[key])}" for key in op.parsers if key in attributes
             )
-        function = op.in_graphs or op.function
+        function = (owns_input and op.in_place) or op.in_graphs or op.function
         if modes.precision:
             function = modes.precision.around(op, attributes, function)
         call, targets = f"{self.constant(function)}({arguments})", self.declare(node)
@@ -74,6 +75,7 @@ def lower(
     last_user = {entry: node for node in steps for entry in node.inputs if entry[0].op}
     for entry in heads:
         last_user.pop(entry, None)
+    users = Counter(entry for node in steps for entry in node.inputs)
     lines = [f"def graph({parameters}):"]
     for node in steps:
         attributes = call_attributes(node) | ({"shape": sizes[node]} if node in sizes else {})
@@ -81,7 +83,10 @@ def lower(
             attributes["__instances__"] = {}
         finished = [entry for entry in dict.fromkeys(node.inputs) if last_user.get(entry) is node]
         release = f"; del {writer.listed(finished)}" if finished else ""
-        lines.append(f"    {writer.statement(node, attributes)}{release}")
+        owns_input = any(
+            users[entry] == 1 and entry[0].op and entry[0].op.has_fresh_result for entry in finished
+        )
+        lines.append(f"    {writer.statement(node, attributes, owns_input)}{release}")
     lines.append(f"    return ({writer.listed(heads)})")
     exec(compile("\n".join(lines), "<mxops graph>", "exec"), writer.constants)
     graph = writer.constants.pop("graph")

@@ -12,6 +12,13 @@ from mxops.gluon_compat._operators.table import HINTS, INPUT_ERRORS, OPERATORS
 
 _VERSION = 10901
 _UNVERSIONED = 800
+# Names that MXNet has dropped. Others, such as MultiBoxPrior, have only moved into contrib.
+_RETIRED = {
+    "CuDNNBatchNorm": "BatchNorm",
+    "_CrossDeviceCopy": "_copy",
+    "_sample_gennegbinomial": "_random_generalized_negative_binomial",
+    "_sample_negbinomial": "_random_negative_binomial",
+}
 _MAX_NESTING = 20  # of loops and branches
 MAX_RESULTS = 1 << 20  # of all nodes together, beyond one each: a count in a file must not exhaust memory
 
@@ -98,6 +105,11 @@ class _Reader:
             text |= _field(item, spelling, dict, {})
         if not all(isinstance(value, str) for value in text.values()):
             raise MXNetError("expected attributes that are strings")
+        if "param" in item:  # "attr" then held the user's own
+            own = [key for key in _field(item, "attr", dict, {}) if not key.endswith((*HINTS, "__"))]
+            text = {
+                f"__{key}__" if key in own and kind != "null" else key: value for key, value in text.items()
+            }
         text = {f"__{key}__" if key in HINTS else key: value for key, value in text.items()}
         inputs = [self.entry(reference, earlier) for reference in _field(item, "inputs", list)]
         if kind == "null":
@@ -106,7 +118,9 @@ class _Reader:
             if modes.numpy_shapes and not self.numpy_shapes and "__shape__" in text:
                 text["__shape__"] = re.sub(r"\b0\b", "-1", text["__shape__"])  # either means "unknown"
             return Node(None, name, text)
-        if (op := OPERATORS.get(kind)) is None:
+        if kind.startswith("_sample_") and not inputs and f"_random_{kind[8:]}" in OPERATORS:
+            kind = f"_random_{kind[8:]}"  # until 0.11; the name now takes its parameters as arrays
+        if (op := OPERATORS.get(_RETIRED.get(kind, kind)) or OPERATORS.get(f"_contrib_{kind}")) is None:
             raise MXNetError(f"mxops.gluon_compat does not have the operator {kind!r:.80}")
         # Such as weight_lr_mult, which was for the input called weight.
         for_inputs = {
@@ -129,7 +143,11 @@ class _Reader:
         if self.version < 900:  # states were not written as inputs then
             states = op.auxiliary_names(node.attributes)
             missing = [state for state in op.input_names(node.attributes)[len(inputs) :] if state in states]
-            node.inputs += [(Node(None, f"{name}_{state}", {}), 0) for state in missing]
+            hints = {key: value for key, value in text.items() if key.strip("_") in HINTS}
+            starts = {"moving_mean": '["zero", {}]', "moving_var": '["one", {}]'}
+            for state in missing:
+                start = {"__init__": starts[state]} if state in starts else {}
+                node.inputs.append((Node(None, f"{name}_{state}", hints | start), 0))
         op.arrange(node.inputs, node.attributes)
         named = dict(node.named_inputs())
         for (input_name, key), value in for_inputs.items():

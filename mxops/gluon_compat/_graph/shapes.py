@@ -1,11 +1,13 @@
 """Shape inference. Results come from running each operator on meta tensors, and weights from its rule.
 
 MXNet also infers backwards, as for the batch size of `zeros(shape=(0, 8))`. Here such a size is found where
-its value first meets known ones: of their sizes, it is the only one that the operators accept.
+its value first meets known ones: of their sizes, it is the only one that the operators accept. What is still
+open after that goes to `open_sizes.py`, which is slower.
 """
 
 from collections import ChainMap, Counter
 from collections.abc import Mapping, MutableMapping, Sequence
+from typing import cast
 
 import torch
 
@@ -14,6 +16,8 @@ from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._graph.lowering import as_tuple, call_attributes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
+from mxops.gluon_compat._graph.open_sizes import Outline, refine
+from mxops.gluon_compat._graph.quick_shapes import QuickShapes
 from mxops.gluon_compat._operators.attributes import Shape, parser_for
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, failure
 
@@ -50,10 +54,11 @@ def _result_shapes(node: Node, shapes: Sequence[Shape]) -> list[Shape]:
     integers = [at for at, (name, _) in enumerate(node.named_inputs()) if name in op.integer_inputs]
     try:
         tensors = [
-            torch.zeros(shape, dtype=torch.int32 if at in integers else torch.float32, device="meta")
+            torch.empty(shape, dtype=torch.int32 if at in integers else torch.float32, device="meta")
             for at, shape in enumerate(shapes)
         ]
-        results = as_tuple((op.meta or op.function)(*op.arrange(tensors, attributes), **attributes))
+        with QuickShapes():
+            results = as_tuple((op.meta or op.function)(*op.arrange(tensors, attributes), **attributes))
     except INPUT_ERRORS as error:
         raise failure(f"{node} on the shapes {list(shapes)}", error) from error
     return [tuple(result.shape) for result in results]
@@ -197,43 +202,62 @@ class _Solver:
         return any((node, 0) not in self.known and self.guesses[node] < _GUESSES for node in self.partial)
 
 
-def infer_shapes(
-    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape] = {}
-) -> dict[Entry, Shape]:
-    """The shapes that follow from those of some variables. Shapes that do not fit raise MXNetError."""
+def _ask(node: Node, shapes: Sequence[Shape | None]) -> list[Shape] | None:
+    """Inputs without a shape get that of the operator's rule for weights."""
+    op = node.op
+    assert op
+    if op.shaped_by_values or shapes[0] is None:
+        return None
+    try:
+        wanted = op.shapes(op.defaults | node.attributes, shapes[0]) if op.shapes else {}
+        names = [name for name, _ in node.named_inputs()] or [""] * len(shapes)
+        whole = [
+            tuple(wanted[name]) if shape is None else shape
+            for name, shape in zip(names, shapes, strict=False)
+        ]
+        return [*whole, *_result_shapes(node, whole)]
+    except (KeyError, *INPUT_ERRORS):
+        return None
+
+
+def _infer(
+    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape]
+) -> tuple[dict[Entry, Shape], dict[Entry, Outline]]:
     nodes = in_order(heads)
-    solver = _Solver(nodes, given)
+    solver, outlines = _Solver(nodes, given), dict[Entry, Outline]()
     for node, shape in partial.items():
         solver.known.pop((node, 0), None)
         solver.declare(node, shape)
     with switched(recording=False, training=False):
         solver.solve(nodes)
-    return solver.known
+        while not all((node, 0) in solver.known for node in nodes):
+            sources = {
+                (node, 0): tuple(None if _is_open(n) else n for n in shape)
+                for node, shape in solver.partial.items()
+            }
+            outlines = sources | outlines | solver.known
+            refine(nodes, outlines, _ask)
+            found = {entry: o for entry, o in outlines.items() if None not in o and entry not in solver.known}
+            if not found:
+                break
+            solver.known.update(cast(dict[Entry, Shape], found))
+            solver.solve(nodes)
+    return solver.known, outlines
+
+
+def infer_shapes(
+    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape] = {}
+) -> dict[Entry, Shape]:
+    """The shapes that follow from those of some variables. Shapes that do not fit raise MXNetError."""
+    return _infer(heads, given, partial)[0]
 
 
 def infer_partial_shapes(
     heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape]
 ) -> dict[Entry, Shape]:
-    """Also gives shapes with open sizes: those that change when the open sizes in `partial` do."""
-    known = infer_shapes(heads, given, partial)
-    still_open = {node: shape for node, shape in partial.items() if shape and (node, 0) not in known}
-    if not still_open:
-        return known
-    try:
-        first, second = (
-            infer_shapes(
-                heads,
-                {
-                    **given,
-                    **{n: tuple(size if _is_open(old) else old for old in s) for n, s in still_open.items()},
-                },
-            )
-            for size in (720, 1440)
-        )
-    except MXNetError:
-        return {(node, 0): shape for node, shape in still_open.items()} | known
-    unknown = -1 if modes.numpy_shapes else 0
+    """Also gives shapes with open sizes."""
+    known, outlines = _infer(heads, given, partial)
+    blank = -1 if modes.numpy_shapes else 0
     return {
-        entry: tuple(a if a == b else unknown for a, b in zip(shape, second[entry], strict=True))
-        for entry, shape in first.items()
-    }
+        entry: tuple(blank if size is None else size for size in o) for entry, o in outlines.items()
+    } | known

@@ -1,5 +1,6 @@
 """Checks that many operators share. The caller of an operator puts its name in front of the message."""
 
+import torch
 from torch import Tensor
 
 from mxops.gluon_compat._core.dtypes import dtype_name
@@ -47,6 +48,11 @@ def has_rank(name: str, tensor: Tensor, *ranks: int) -> None:
 def floating(tensor: Tensor) -> None:
     if not tensor.is_floating_point():
         raise MXNetError(f"expected a floating-point input, got {dtype_name(tensor.dtype)}")
+
+
+def has_values(tensor: Tensor) -> bool:
+    """Not while shapes are inferred or a graph is traced, when checks of values are left out."""
+    return not (tensor.is_meta or torch.compiler.is_compiling())
 
 
 def wrap_axis(axis: int, rank: int) -> int:

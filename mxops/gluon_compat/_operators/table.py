@@ -62,10 +62,16 @@ class Operator:
     result_dtypes: torch.dtype | Callable[[Attributes, Any], Sequence[torch.dtype | None]] | None = None
     # For each variable of each subgraph: the input that feeds it, and how many axes that loses.
     subgraph_inputs: Callable[[Attributes], list[list[tuple[int, int]]]] | None = None
+    # Whether monitors see its inputs as input0, input1, and not by their names.
+    numbers_inputs: bool = False
     # Whether it takes `__instances__`, a dict in which an executor lets it keep objects between calls.
     has_instances: bool = False
     # A variant for graphs, where results need not be contiguous.
     in_graphs: Callable[..., Any] | None = None
+    # Whether its first result never shares memory with anything.
+    has_fresh_result: bool = False
+    # A variant for graphs that may overwrite its only input, which is fresh and has no other user.
+    in_place: Callable[..., Any] | None = None
     # Shapes and dtypes of the results as meta tensors, if `function` cannot run on those.
     meta: Callable[..., Any] | None = None
 
@@ -229,7 +235,7 @@ def failure(where: str, error: Exception) -> Exception:
     lacks_feature = isinstance(error, NotImplementedError) and "not implemented for" not in str(error)
     if lacks_feature:
         return NotImplementedError(f"{where}: {error}")
-    has_two_classes = isinstance(error, MXNetError) and isinstance(error, IndexError | ValueError)
+    has_two_classes = isinstance(error, MXNetError) and len(type(error).__bases__) == 2
     return (type(error) if has_two_classes else MXNetError)(f"{where}: {error}")
 
 

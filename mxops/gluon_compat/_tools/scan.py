@@ -16,6 +16,7 @@ from typing import Any, NoReturn
 
 import mxops.gluon_compat
 from mxops.gluon_compat._core.paths import SHORT_NAMES
+from mxops.gluon_compat._tools.old_numpy import find_old_numpy
 from mxops.gluon_compat._tools.uses import Dotted, find_uses
 
 _MISSING = object()
@@ -114,8 +115,9 @@ def _scan_file(path: Path) -> tuple[list[tuple[str, str]], list[str]]:
     except _UNREADABLE as error:
         return [], [_fault(str(path), error)]
     places = list(trees)
-    found = sorted({use for use in uses if not _is_supported(use.path)})
-    return [(f"{places[tree]}:{line}", ".".join(name)) for tree, line, name in found], faults
+    found = {(tree, line, ".".join(name)) for tree, line, name in uses if not _is_supported(name)}
+    found |= {(index, *use) for index, tree in enumerate(trees.values()) for use in find_old_numpy(tree)}
+    return [(f"{places[tree]}:{line}", name) for tree, line, name in sorted(found)], faults
 
 
 def _files(root: Path, faults: list[str]) -> Iterator[Path]:
@@ -144,7 +146,8 @@ def _show(line: str) -> None:
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = (
-        "It checks names, not arguments or the methods of objects. Hidden folders and virtual environments "
+        "It checks names, not arguments, and of methods only those that NumPy has removed. "
+        " Hidden folders and virtual environments "
         "are left out. The exit status is 1 if a name is not supported or a file cannot be read."
     )
     parser.add_argument(

@@ -10,6 +10,7 @@ import importlib.abc
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -25,6 +26,9 @@ _REMOVED_FROM_NUMPY = {
     "bool8": np.bool_,
     "complex_": np.complex128,
     "float_": np.float64,
+    "cfloat": np.complex128,
+    "longfloat": np.longdouble,
+    "uint0": np.uintp,
     "int0": np.intp,
     "string_": np.bytes_,
     "unicode_": np.str_,
@@ -33,21 +37,40 @@ _REMOVED_FROM_NUMPY = {
     "infty": np.inf,
     "NINF": -np.inf,
     "PINF": np.inf,
+    "NZERO": -0.0,
+    "PZERO": 0.0,
     "NAN": np.nan,
     "NaN": np.nan,
     "alltrue": np.all,
     "asscalar": lambda a: a.item(),
+    "asfarray": lambda a, dtype=float: np.asarray(a, dtype if np.issubdtype(dtype, np.inexact) else float),
     "cumproduct": np.cumprod,
     "in1d": lambda ar1, *args, **kwargs: np.isin(np.ravel(ar1), *args, **kwargs),
     "product": np.prod,
     "round_": np.round,
     "row_stack": np.vstack,
     "sometrue": np.any,
+    "mat": np.asmatrix,
+    "msort": lambda a: np.sort(a, axis=0),
+    "trapz": lambda *args, **kwargs: np.trapezoid(*args, **kwargs),
 }
 
 
+_parse_text = np.fromstring
+
+
+def _fromstring(
+    string: Any, dtype: Any = float, count: int = -1, sep: str = "", **options: Any
+) -> np.ndarray:
+    """Without `sep`, the bytes are the array's memory."""
+    if sep:
+        return _parse_text(string, dtype, count, sep=sep, **options)
+    return np.frombuffer(string.encode() if isinstance(string, str) else string, dtype, count).copy()
+
+
 def restore_numpy_names() -> None:
-    """Only those that are absent, so no code that works without this behaves differently."""
+    """Only what is absent or raises, so no code that works without this behaves differently."""
+    vars(np)["fromstring"] = _fromstring
     for name, value in _REMOVED_FROM_NUMPY.items():
         vars(np).setdefault(name, value)
 

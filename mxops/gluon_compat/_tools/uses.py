@@ -205,8 +205,6 @@ class _Finder:
         root, names = _split(node)
         line = node.end_lineno if names and node.end_lineno else node.lineno
         self.uses += [Use(self._tree, line, path) for path in _meanings(node, scope)]
-        if "as_np_ndarray" in names:
-            self.uses.append(Use(self._tree, line, ("mxnet", "nd", "NDArray", "as_np_ndarray")))
         if isinstance(root, ast.Name):
             if root.id not in scope:
                 self._unbound.append((self._tree, root))

@@ -7,9 +7,10 @@ from typing import Any
 
 from mxops.gluon_compat import autograd
 from mxops.gluon_compat.autograd import mark_variables
-from mxops.gluon_compat.ndarray import NDArray
+from mxops.gluon_compat.ndarray import NDArray, zeros_like
 
 __all__ = [
+    "NDArray",
     "TrainingStateScope",
     "backward",
     "compute_gradient",
@@ -19,6 +20,7 @@ __all__ = [
     "set_is_training",
     "test_section",
     "train_section",
+    "zeros_like",
 ]
 
 

@@ -23,10 +23,15 @@ Path = str | os.PathLike[str] | None
 Sample = tuple[NDArray, Any]
 
 
-def _listing(path: Path, rows: Any, dtype: str) -> list[tuple[Any, tuple[NDArray, str]]] | None:
+def _listing(
+    path: Path, rows: Any, dtype: str, needs_paths: bool
+) -> list[tuple[Any, tuple[NDArray, str]]] | None:
     """Keys with their labels and file names."""
     if path:
-        return [(row.key, (nd.array(row.label, dtype=dtype), row.path)) for row in read_image_list(path)]
+        return [
+            (row.key, (nd.array(row.label, dtype=dtype), row.path))
+            for row in read_image_list(path, needs_paths)
+        ]
     if not isinstance(rows, list):
         return None
     entries = []
@@ -94,7 +99,7 @@ class ImageIter(DataIter):
         ]
         self.auglist: Any = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
 
-        listing = _listing(path_imglist, imglist, dtype)
+        listing = _listing(path_imglist, imglist, dtype, not path_imgrec)
         self.imglist: Any = None if listing is None else dict(listing)
         self.imgrec: Any = None
         self.imgidx = None

@@ -10,6 +10,7 @@ from torch import Tensor
 
 import mxops
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import leaves_of
 from mxops.gluon_compat.kvstore._rows import from_rows, select_rows, sum_rows
 from mxops.gluon_compat.kvstore.base import KVStoreBase
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
@@ -80,7 +81,8 @@ class KVStore(KVStoreBase):
     def num_workers(self) -> int:
         return 1
 
-    def is_capable(self, capability: str) -> bool:
+    @staticmethod
+    def is_capable(capability: str) -> bool:
         if capability.lower() != KVStoreBase.OPTIMIZER:
             raise ValueError(f"expected the capability '{KVStoreBase.OPTIMIZER}', got {capability!r}")
         return True
@@ -196,6 +198,7 @@ class KVStore(KVStoreBase):
         if not isinstance(row_ids, list):
             raise AssertionError(f"expected an NDArray or a list as row_ids, got {type(row_ids).__name__}")
         pairs = _pairs(key, out)
+        row_ids = leaves_of(row_ids)
         row_ids = row_ids * len(pairs) if len(row_ids) == 1 else row_ids
         if len(row_ids) != len(pairs):
             raise AssertionError(f"expected row_ids for each of {len(pairs)} arrays, got {len(row_ids)}")

@@ -205,6 +205,7 @@ class BaseModule:
         for epoch in range(begin_epoch, num_epoch):
             tic = time.time()
             eval_metric.reset()
+            self._begin_epoch(epoch, train_data)
             data_iter, nbatch = iter(train_data), 0
             if (data_batch := next(data_iter, None)) is None:
                 raise ValueError("the training data gave no batch; reset the iterator if it has been used")
@@ -241,6 +242,9 @@ class BaseModule:
                 )
                 self._report(epoch, "Validation", scores)
             train_data.reset()
+
+    def _begin_epoch(self, epoch: int, train_data: Any) -> None:
+        """For a subclass that needs a pass of its own over the data."""
 
     def _report(self, epoch: int, stage: str, scores: list[tuple[str, Any]]) -> None:
         for name, value in scores:

@@ -6,6 +6,7 @@ from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
 from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._formats.atomic import together
 from mxops.gluon_compat.module.base_module import _SLOW_RATE, _UNIFORM, BaseModule
 from mxops.gluon_compat.module.module import _CPU, Module
 from mxops.gluon_compat.name import NameManager
@@ -224,6 +225,7 @@ class BucketingModule(BaseModule):
         for module in self._buckets.values():
             module.install_monitor(mon)
 
+    @together()
     def save_checkpoint(self, prefix: Any, epoch: int, remove_amp_cast: bool = False) -> None:
         """Writes the parameters, PREFIX-KEY-symbol.json for each bucket, and the keys as PREFIX.buckets."""
         self._require()

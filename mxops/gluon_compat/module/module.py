@@ -9,6 +9,7 @@ from typing import Any
 from mxops.gluon_compat import kvstore as kv
 from mxops.gluon_compat._core.context import Context, cpu
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.atomic import together
 from mxops.gluon_compat.initializer import InitDesc
 from mxops.gluon_compat.io import DataDesc
 from mxops.gluon_compat.module import _updates
@@ -115,6 +116,7 @@ class Module(BaseModule):
             module._preload_opt_states = _checkpoints._epoch_path(prefix, epoch, "states")
         return module
 
+    @together()
     def save_checkpoint(
         self, prefix: Any, epoch: int, save_optimizer_states: bool = False, remove_amp_cast: bool = True
     ) -> None:

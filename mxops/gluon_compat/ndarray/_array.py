@@ -64,8 +64,11 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
             return new_array(
                 self._result_class, self._with_axes(selection.read(tensor)).contiguous(), self._ctx
             )
-        part = selection.read(self._node if self._origin else tensor.data)
-        return new_recorded(self._result_class, self._with_axes(part).contiguous(), self._ctx, origin)
+        part = self._with_axes(selection.read(self._node if self._origin else tensor.data)).contiguous()
+        if not selection.gather and not selection.backwards:
+            note: Any = selection.basic, {"shape": part.shape}, origin[:1], 0
+            origin.append(note)
+        return new_recorded(self._result_class, part, self._ctx, origin)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         tensor, whole = self._tensor, type(key) is slice and key == ALL

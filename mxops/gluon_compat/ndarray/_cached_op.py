@@ -1,6 +1,6 @@
 """A graph that is lowered once and then called on arrays."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from torch import Tensor
@@ -10,13 +10,25 @@ from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, lower
-from mxops.gluon_compat._graph.nodes import Entry, entry_name, in_order
+from mxops.gluon_compat._graph.nodes import Entry, Node, entry_name, in_order
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat.ndarray._array import NDArray, invoke
 from mxops.gluon_compat.ndarray._numpy_array import ndarray
 
 _SPECIALISATIONS = 64
+
+
+def _watched(node: Node, with_inputs: bool) -> Iterator[tuple[str, Node, Entry]]:
+    """What MXNet reports of a node. A variable comes under its own name, and again as the node's input."""
+    assert node.op
+    roles = () if node.op.numbers_inputs else node.op.input_names(node.attributes)
+    for at, entry in enumerate(node.inputs if with_inputs else ()):
+        if entry[0].op is None:
+            yield entry[0].name, entry[0], entry
+        role = roles[at] if at < len(roles) else f"{'arg' if node.op.variadic else 'input'}{at}"
+        yield f"{node.name}_{role}", node, entry
+    yield from ((entry_name(entry), node, entry) for entry in node.results())
 
 
 class CachedOp:
@@ -76,8 +88,10 @@ class CachedOp:
         else:
             results = function(*tensors)
         outputs = []
-        for result in results:
-            outputs.append(new_result(self._result_class, result, tensors, ctx, origin.copy()))
+        sources = origin and [array._origin or id(array) for array in arrays]
+        for at, result in enumerate(results):
+            noted = origin and [*origin, (self._heads, {}, sources, at)]
+            outputs.append(new_result(self._result_class, result, tensors, ctx, noted))
             tensors.append(result)  # so that no two outputs share memory
         return outputs
 
@@ -85,8 +99,8 @@ class CachedOp:
         self,
         arrays: Sequence[NDArray],
         ctx: Context,
-        watch: Callable[[str, NDArray], None] | None = None,
-        watch_variables: bool = False,
+        watch: Callable[[str, Node, NDArray], None] | None = None,
+        watch_inputs: bool = False,
     ) -> list[NDArray]:
         """Storage types are a matter of arrays, so graphs with sparse ones do not run on bare tensors."""
         values = {(node, 0): array for node, array in zip(self._variables, arrays, strict=True)}
@@ -99,9 +113,8 @@ class CachedOp:
                     values.update(
                         zip(node.results(), results if type(results) is list else [results], strict=True)
                     )
-                if watch and (node.op or watch_variables):
-                    for entry in node.results():
-                        watch(entry_name(entry), values[entry])
+                    for name, owner, entry in _watched(node, watch_inputs) if watch else ():
+                        watch(name, owner, values[entry])  # type: ignore[misc]
         return [values[entry] if entry[0].op else values[entry].copy() for entry in self._heads]
 
     def _run(self, arrays: Sequence[NDArray], ctx: Context | None = None) -> list[NDArray]:

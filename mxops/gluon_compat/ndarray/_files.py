@@ -52,6 +52,12 @@ def _read(kind: type[NDArray], file: BinaryIO, source: str) -> Any:
         records, names = read_file(file if file.seekable() else io.BytesIO(file.read()))
         if not modes.numpy_shapes and any(record.numpy_shapes for record in records):
             raise MXNetError("it was saved with numpy's shapes, so load it within mx.np_shape(True)")
+        if modes.numpy_shapes and any(
+            0 in r.shape and not r.numpy_shapes and r.stype == "default" for r in records
+        ):
+            raise MXNetError(
+                "a size of 0 meant 'unknown' when it was saved, so load it within mx.np_shape(False)"
+            )
     except MXNetError as error:
         raise MXNetError(f"cannot load {source}: {error}") from None
     arrays = [from_record(kind, record) for record in records]

@@ -51,6 +51,14 @@ def _arrays_in(state: Any) -> Sequence[NDArray]:
     return (state,) if isinstance(state, NDArray) else [array for array in state if array is not None]
 
 
+def _memory(array: NDArray, copies: list[tuple[NDArray, NDArray]]) -> Tensor:
+    """What to update in place. For CSR that is a dense copy, which joins those that are written back."""
+    if array.stype != "csr":
+        return all_rows(array)
+    copies.append((array, array.tostype("default")))
+    return all_rows(copies[-1][1])
+
+
 def _run_for_one(rule: Rule, settings: dict[str, Any], *tensors: Tensor) -> None:
     run(rule, [[tensor] for tensor in tensors], settings)
 
@@ -147,7 +155,7 @@ class RuledOptimizer(Optimizer):
     ) -> None:
         counts, adapts = self._index_update_count, not self._groups_weights
         groups: dict[tuple, list[list[Tensor]]] = {}
-        copies = []
+        copies: list[tuple[NDArray, NDArray]] = []
         for index, weight, grad, state, lr, wd in zip(indices, weights, grads, states, lrs, wds, strict=True):
             if adapts:
                 lr = self._adapt(index, weight, grad, lr, wd)
@@ -155,8 +163,8 @@ class RuledOptimizer(Optimizer):
                 master, state = self._split_master(index, state)
                 copies.append((weight, master))
                 weight = master
-            tensor = all_rows(weight)
-            held = () if state is None else [all_rows(array) for array in _arrays_in(state)]
+            tensor = _memory(weight, copies)
+            held = () if state is None else [_memory(array, copies) for array in _arrays_in(state)]
             if grad.stype == "row_sparse" and self._is_lazy(weight, has_master, wd):
                 step = self._step(float(lr), float(wd), counts[index])
                 update_rows(functools.partial(_run_for_one, *step), tensor, grad, held)
@@ -167,7 +175,10 @@ class RuledOptimizer(Optimizer):
             rule, settings = self._step(float(lr), float(wd), t)
             run(rule, list(map(list, zip(*members, strict=True))), settings)
         for weight, master in copies:
-            all_rows(weight).copy_(all_rows(master))
+            if weight.stype == "csr":
+                master.astype(weight.dtype, copy=False).copyto(weight)
+            else:
+                all_rows(weight).copy_(all_rows(master))
 
 
 class MasterAware(RuledOptimizer):

@@ -8,6 +8,7 @@ from typing import Any
 from mxops.gluon_compat import ndarray
 from mxops.gluon_compat._core.context import cpu
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.atomic import together
 from mxops.gluon_compat.ndarray import NDArray
 from mxops.gluon_compat.symbol._creation import load
 from mxops.gluon_compat.symbol._symbol import Symbol
@@ -46,6 +47,7 @@ def _read_params(path: Any, strict: bool = False) -> tuple[dict[str, NDArray], d
     return tables["arg"], tables["aux"]
 
 
+@together()
 def save_checkpoint(
     prefix: Any,
     epoch: int,

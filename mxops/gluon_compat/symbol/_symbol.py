@@ -86,8 +86,8 @@ class Symbol(Expression):
     __slots__ = ("_heads",)
     _pair_column = 1
 
-    def __init__(self, heads: Sequence[Entry]) -> None:
-        self._heads = list(heads)
+    def __init__(self, heads: Sequence[Entry] | None) -> None:
+        self._heads = list(heads or ())  # MXNet's pickles give None, and set the state next
 
     def _node(self) -> Node | None:
         """The one node that all the results come from."""

@@ -146,6 +146,21 @@ for attributes in ({"pooled_size": 2}, {"pooled_size": 3, "group_size": 2}):
     cases.operator(
         "contrib.PSROIPooling", normal(2, 8, 4, 5), rois, spatial_scale=0.5, output_dim=2, **attributes
     )
+turned = given([[0, 4, 3, 5, 4, 30], [1, 2.5, 6, 9, 1.5, -100], [1, 11, 0, 6, 7, 0], [0, 3, 3, 0, 0, 45]])
+for attributes in ({"spatial_scale": 1}, {"spatial_scale": 0.5, "sampling_ratio": 2}):
+    cases.operator(
+        "contrib.RROIAlign", normal(2, 2, 5, 6), turned, pooled_size=(2, 3), grad=False, **attributes
+    )
+cases.operator("contrib.RROIAlign", normal(2, 2, 5, 6), rois, pooled_size=(2, 3), spatial_scale=1, grad=False)
+shifted = {"spatial_scale": 0.5, "output_dim": 2, "group_size": 2, "pooled_size": 3, "trans_std": 0.1}
+for inputs, attributes in (
+    ([normal(5, 2, 3, 3)], {}),
+    ([normal(5, 4, 2, 2)], {"part_size": 2, "sample_per_part": 3}),
+    ([], {"no_trans": True, "sample_per_part": 2}),
+):
+    cases.operator(
+        "contrib.DeformablePSROIPooling", normal(2, 8, 4, 5), rois, *inputs, **shifted | attributes
+    )
 
 
 def proposal(name, images, **attributes):

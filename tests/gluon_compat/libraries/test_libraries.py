@@ -69,12 +69,13 @@ def test_gluoncv_does_not_hide_what_it_fails_to_import():
     assert child.returncode == 1 and "portalocker" in child.stderr.splitlines()[-1]
 
 
-def test_install_restores_old_names_and_replaces_none():
+def test_install_restores_old_names_and_changes_nothing_that_works():
     child = python("""
         import pickle, numpy as np, mxops.gluon_compat as mx
         before = dict(vars(np))
         mx.install()
-        assert all(vars(np)[name] is value for name, value in before.items())
+        assert all(vars(np)[name] is value for name, value in before.items() if name != "fromstring")
+        assert np.fromstring(b"AB", np.uint8).tolist() == np.fromstring("65 66", int, sep=" ").tolist()
         print(np.int is int, np.float is float, np.Inf, np.product([2, 3]), np.in1d([[1, 2]], [2]))
         print(type(mx.cpu()), pickle.loads(pickle.dumps(mx.cpu(1))))
     """)

@@ -1,6 +1,7 @@
 """Geometry and greedy selection for the detection operators. A box is the last axis, of size 4."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,18 +79,27 @@ def survivors(
     return kept[:enough]
 
 
+def repeat_while(goes_on: Callable[..., Tensor], step: Callable[..., Any], *state: Tensor) -> Any:
+    """A loop that `torch.export` can follow."""
+    if torch.compiler.is_exporting():
+        return torch.while_loop(goes_on, step, state)
+    while goes_on(*state):
+        state = step(*state)
+    return state
+
+
 def match_greedily(scores: Tensor, is_allowed: Tensor) -> Tensor:
     """Pairs rows with columns of (batch, N, M), highest score first. It gives each row's column, or -1."""
-    scores = scores.masked_fill(~is_allowed, -torch.inf)
-    matches = torch.full(scores.shape[:2], -1, device=scores.device)
-    columns = torch.arange(scores.shape[2], device=scores.device)
-    while True:
+
+    def step(scores: Tensor, matches: Tensor) -> tuple[Tensor, Tensor]:
         # A score that leads both its row and its column is reached before any of its rivals.
-        best, rows = scores.max(1)
-        choices = scores.gather(1, rows[:, :, None].expand(-1, -1, len(columns))).argmax(2)
-        sample, column = ((choices == columns) & (best > -torch.inf)).nonzero(as_tuple=True)
-        if not len(sample):
-            return matches
-        row = rows[sample, column]
-        matches[sample, row] = column
-        scores[sample, row] = scores[sample, :, column] = -torch.inf
+        (best, choices), leaders = scores.max(2), scores.argmax(1)
+        rows, columns = (torch.arange(size, device=scores.device) for size in scores.shape[1:])
+        is_paired = (leaders.gather(1, choices) == rows) & (best > -torch.inf)
+        is_taken = is_paired.gather(1, leaders) & (choices.gather(1, leaders) == columns)
+        rest = scores.masked_fill(is_paired[:, :, None] | is_taken[:, None], -torch.inf)
+        return rest, choices.where(is_paired, matches)
+
+    scores = scores.masked_fill(~is_allowed | scores.isnan(), -torch.inf).contiguous()
+    unmatched = torch.full(scores.shape[:2], -1, device=scores.device)
+    return repeat_while(lambda scores, _: (scores > -torch.inf).any(), step, scores, unmatched)[1]

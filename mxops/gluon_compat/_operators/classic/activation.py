@@ -1,7 +1,7 @@
 """Activation functions and dropout."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -23,7 +23,13 @@ _ACTIVATIONS: dict[str, Callable[[Tensor], Tensor]] = {
 }
 
 
-@operator("Activation", keeps_shape=True)
+def _in_place(data: Tensor, *, act_type: Any) -> Tensor:
+    return (
+        data.relu_() if act_type == "relu" and not data.requires_grad else activation(data, act_type=act_type)
+    )
+
+
+@operator("Activation", in_place=_in_place, keeps_shape=True, numbers_inputs=True)
 def activation(
     data: Tensor, *, act_type: Literal["relu", "sigmoid", "softrelu", "softsign", "tanh"]
 ) -> Tensor:
@@ -91,6 +97,8 @@ def dropout(
     shared = [wrap_axis(axis, data.dim()) for axis in axes]
     if p == 0 or not (modes.training or mode == "always"):
         return data
+    if p == 1:  # as in MXNet, which scales what it dropped by 1 / 0
+        return data * torch.nan
     if data.is_cpu:
         return mxops.dropout(data, p, True, shared)
     if not shared:

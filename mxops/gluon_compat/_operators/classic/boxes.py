@@ -22,7 +22,7 @@ def _check_boxes(**tensors: Tensor) -> None:
             )
 
 
-def _as_corners(boxes: Tensor, box_format: str) -> Tensor:
+def as_corners(boxes: Tensor, box_format: str) -> Tensor:
     boxes = boxes.detach().to(torch.promote_types(boxes.dtype, torch.float32))  # areas overflow in float16
     return boxes if box_format == "corner" else _boxes.to_corners(boxes)
 
@@ -70,7 +70,7 @@ def box_nms(
             is_valid &= rows[:, id_index] != background_id
         order = _boxes.best_first(rows[:, score_index], is_valid, topk)
         classes = None if force_suppress or id_index < 0 else rows[order, id_index].int()
-        boxes = _as_corners(rows[order, box], in_format)
+        boxes = as_corners(rows[order, box], in_format)
         kept.append(order[_boxes.survivors(boxes, classes, lambda overlap: overlap > overlap_thresh)])
     sample = torch.cat([torch.full_like(rows, number) for number, rows in enumerate(kept)])
     place = torch.cat([torch.arange(len(rows), device=data.device) for rows in kept])
@@ -88,7 +88,7 @@ def box_iou(lhs: Tensor, rhs: Tensor, *, format: _Format = "corner") -> Tensor:
     """Intersection over union of every box of `lhs` with every box of `rhs`."""
     _check_boxes(lhs=lhs, rhs=rhs)
     same_dtype(lhs, rhs)
-    pairs = _boxes.overlaps(_as_corners(lhs.reshape(-1, 4), format), _as_corners(rhs.reshape(-1, 4), format))
+    pairs = _boxes.overlaps(as_corners(lhs.reshape(-1, 4), format), as_corners(rhs.reshape(-1, 4), format))
     return at_least_1d(pairs.to(lhs.dtype).reshape(lhs.shape[:-1] + rhs.shape[:-1]))
 
 
@@ -152,10 +152,7 @@ def bipartite_matching(
             by_row < 0, -torch.inf
         )
         # MXNet stops one match after topk.
-        by_row.scatter_(1, matched.argsort(dim=1, descending=True, stable=True)[:, topk + 1 :], -1)
-    by_column = by_row.new_full(scores[:, 0].shape, -1)
-    sample, row = (by_row >= 0).nonzero(as_tuple=True)
-    by_column[sample, by_row[sample, row]] = row
-    return by_row.to(data.dtype).reshape(data.shape[:-1]), by_column.to(data.dtype).reshape(
-        data[..., 0, :].shape
-    )
+        by_row = by_row.scatter(1, matched.argsort(dim=1, descending=True, stable=True)[:, topk + 1 :], -1)
+    is_match = by_row[:, :, None] == torch.arange(scores.shape[2], device=scores.device)
+    by_column = is_match.int().argmax(1).where(is_match.any(1), -1).to(data.dtype)
+    return by_row.to(data.dtype).reshape(data.shape[:-1]), by_column.reshape(data[..., 0, :].shape)

@@ -78,7 +78,14 @@ def _in_graphs(data: Tensor, *weights: Tensor | None, **attributes: Any) -> Tens
 
 
 @operator("Convolution_v1", needs_one_dtype=True, optional=_BIAS, shapes=_shapes)
-@operator("Convolution", needs_one_dtype=True, optional=_BIAS, shapes=_shapes, in_graphs=_in_graphs)
+@operator(
+    "Convolution",
+    needs_one_dtype=True,
+    optional=_BIAS,
+    shapes=_shapes,
+    in_graphs=_in_graphs,
+    has_fresh_result=True,
+)
 def convolution(
     data: Tensor,
     weight: Tensor,

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.checks import same_shape
 from mxops.gluon_compat._operators.table import operator
 
@@ -16,7 +17,7 @@ def identity(data: Tensor) -> Tensor:
     return data
 
 
-@operator("_identity_with_attr_like_rhs")
+@operator("_identity_with_attr_like_rhs", keeps_shape=True)
 def identity_like(lhs: Tensor, rhs: Tensor) -> Tensor:
     same_shape(lhs, rhs)
     return lhs
@@ -56,7 +57,7 @@ def ones_like(data: Tensor) -> Tensor:
 
 @operator("Cast", "cast", keeps_shape=True)
 def cast(data: Tensor, *, dtype: torch.dtype) -> Tensor:
-    return data.to(dtype)
+    return shadows.cast(data, dtype)
 
 
 @operator(

@@ -7,12 +7,14 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.checks import (
     OutOfRange,
     at_least_1d,
     has_rank,
     has_shape,
+    has_values,
     same_dtype,
     same_shape,
     wrap_axis,
@@ -23,7 +25,7 @@ from mxops.gluon_compat._operators.table import operator
 
 def _extremes(positions: Tensor) -> tuple[int, ...] | None:
     """The lowest and the highest, if there are values to look at."""
-    if positions.is_meta or not positions.numel() or torch.compiler.is_compiling():
+    if not has_values(positions) or not positions.numel():
         return None
     return tuple(map(int, positions.aminmax()))
 
@@ -149,19 +151,25 @@ def _coordinates(indices: Tensor, shape: Shape) -> tuple[Tensor, ...]:
 
 @operator("gather_nd", free_inputs=["indices"])
 def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
-    return data[_coordinates(indices, data.shape)]
+    return shadows.moved(lambda values: values[_coordinates(indices, data.shape)], data)
 
 
-def _scatter(base: Tensor, data: Tensor, indices: Tensor) -> Tensor:
+def _scatter(base: Tensor, data: Tensor, indices: Tensor, adds: bool = False) -> Tensor:
     coordinates = _coordinates(indices, base.shape)
     has_shape("data", data, indices.shape[1:] + base.shape[len(coordinates) :])
-    return base.index_put(coordinates, data)
+    return base.index_put(coordinates, data, adds)
 
 
 @operator("scatter_nd", free_inputs=["indices"])
 def scatter_nd(data: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
     """Zeros, with `data` where `gather_nd` would read it."""
-    return _scatter(data.new_zeros(shape), data, indices)
+    return shadows.moved(lambda values: _scatter(values.new_zeros(shape), values, indices), data)
+
+
+@operator("_backward_gather_nd", free_inputs=["indices"])
+def scatter_sums(data: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
+    """`scatter_nd`, where values for one place add up."""
+    return _scatter(data.new_zeros(shape), data, indices, adds=True)
 
 
 @operator("_scatter_set_nd", free_inputs=["indices"])
@@ -171,7 +179,12 @@ def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Shape) -
     return _scatter(lhs, rhs, indices)
 
 
-@operator("where", "_sparse_where", free_inputs=["condition"])
+@operator(
+    "where",
+    "_sparse_where",
+    free_inputs=["condition"],
+    shapes_from_all=lambda _, known: dict.fromkeys("xy", known[1] or known[2]),
+)
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     """A condition with one axis chooses whole rows."""
     same_dtype(x, y)

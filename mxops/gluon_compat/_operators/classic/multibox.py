@@ -37,18 +37,23 @@ def multibox_prior(
     if not all(0 <= offset <= 1 for offset in offsets) or steps[0] * steps[1] < 0:
         raise MXNetError(f"expected offsets in [0, 1] and steps of one sign, got {offsets} and {steps}")
     height, width = data.shape[2:4]
-    if min(steps) <= 0:
-        steps = (1 / height, 1 / width)
+    size = torch.stack(
+        [torch.full((), count, dtype=torch.float64, device=data.device) for count in (height, width)]
+    )
+    pitch = (
+        1 / size if min(steps) <= 0 else size.new_tensor(steps)
+    ).float()  # as tensors, the sizes stay free in a trace
     y, x = (
         (torch.arange(count, device=data.device) + offset) * step
-        for count, offset, step in zip((height, width), offsets, steps, strict=True)
+        for count, offset, step in zip((height, width), offsets, pitch, strict=True)
     )
     kinds = [(size, ratios[0]) for size in sizes] + [(sizes[0], ratio) for ratio in ratios[1:]]
-    halves = [
-        (size * height / width * math.sqrt(ratio) / 2, size / math.sqrt(ratio) / 2) for size, ratio in kinds
-    ]
+    halves = size.new_tensor(
+        [(scale * math.sqrt(ratio) / 2, scale / math.sqrt(ratio) / 2) for scale, ratio in kinds]
+    )
+    halves = (halves * size[0] / size.flip(0)).float()
     centers = torch.stack(torch.meshgrid(x, y, indexing="xy") * 2, -1)
-    anchors = (centers[:, :, None] + x.new_tensor([(-w, -h, w, h) for w, h in halves])).reshape(1, -1, 4)
+    anchors = (centers[:, :, None] + torch.cat([-halves, halves], 1)).reshape(1, -1, 4)
     return (anchors.clamp(0, 1) if clip else anchors).to(data.dtype)
 
 
@@ -81,7 +86,7 @@ def multibox_target(
     same_dtype(anchor, label, cls_pred)
     for name, tensor in (("anchor", anchor), ("label", label), ("cls_pred", cls_pred)):
         has_rank(name, tensor, 3)
-    batch, count = len(label), anchor.shape[1]
+    batch, count = label.shape[0], anchor.shape[1]
     has_shape("anchor", anchor, (1, count, 4))
     has_shape("label", label, (batch, label.shape[1], 5))
     has_shape("cls_pred", cls_pred, (batch, cls_pred.shape[1], count))
@@ -93,9 +98,10 @@ def multibox_target(
             anchor.new_empty(batch, count),
         )
     anchor, label = anchor.detach(), label.detach()
-    is_object = (label[:, :, 0] != -1).cumprod(1).bool()
-    longest = max(int(is_object.sum(1).max()), 1)
-    label, is_object = label[:, :longest], is_object[:, :longest]
+    is_object = (label[:, :, 0] == -1).long().cumsum(1) == 0
+    if not torch.compiler.is_compiling():
+        longest = max(int(is_object.sum(1).max()), 1)
+        label, is_object = label[:, :longest], is_object[:, :longest]
     overlap = _boxes.overlaps(anchor, label[:, :, 1:]).masked_fill_(~is_object[:, None], -1)
 
     # Each object gets an anchor, and then the other anchors get any object that is close enough.
@@ -118,6 +124,15 @@ def multibox_target(
     mask = is_positive[:, :, None].expand_as(offsets)
     classes = (objects[:, :, 0] + 1).where(is_positive, ignore_label).masked_fill_(is_negative, 0)
     return offsets.where(mask, 0).flatten(1), mask.to(anchor.dtype).flatten(1), classes
+
+
+def candidates(cls_prob: Tensor, loc_pred: Tensor, anchor: Tensor, variances: Floats, clip: bool) -> Tensor:
+    """A row of class, score and corners for each anchor."""
+    scores, classes = cls_prob.detach()[:, 1:].max(1)
+    offsets = loc_pred.detach().unflatten(1, (-1, 4)) * anchor.new_tensor(variances)
+    boxes = _boxes.decode(offsets, _boxes.to_centers(anchor.detach()))
+    heads = torch.stack([classes.to(scores.dtype), scores], 2)
+    return torch.cat([heads, boxes.clamp(0, 1) if clip else boxes], 2)
 
 
 @operator("_contrib_MultiBoxDetection")
@@ -149,11 +164,7 @@ def multibox_detection(
     result = cls_prob.new_full((batch, count, 6), -1)
     if cls_prob.is_meta:
         return result
-    scores, classes = cls_prob.detach()[:, 1:].max(1)
-    offsets = loc_pred.detach().reshape(batch, count, 4) * anchor.new_tensor(variances)
-    boxes = _boxes.decode(offsets, _boxes.to_centers(anchor.detach()))
-    detections = torch.cat([classes[:, :, None], scores[:, :, None], boxes.clamp(0, 1) if clip else boxes], 2)
-    for rows, out in zip(detections, result, strict=True):
+    for rows, out in zip(candidates(cls_prob, loc_pred, anchor, variances, clip), result, strict=True):
         rows = rows[rows[:, 1] >= threshold]
         out[: len(rows)] = rows
         if 0 < nms_threshold <= 1:

@@ -32,7 +32,7 @@ def _overhangs(sizes: Shape, kernel: Shape, stride: Shape, pad: Shape, conventio
     return overhangs
 
 
-def _padded(data: Tensor, pad: Shape, overhangs: list[int], value: float = 0) -> Tensor:
+def padded(data: Tensor, pad: Shape, overhangs: list[int], value: float = 0) -> Tensor:
     edges = [(margin, margin + overhang) for margin, overhang in zip(pad, overhangs, strict=True)]
     return functional.pad(data, [size for pair in reversed(edges) for size in pair], value=value)
 
@@ -51,17 +51,17 @@ def _pool_windows(
     if kind == "max":
         if fits_torch:
             return _MAXIMUM[rank](data, kernel, stride, pad, 1, convention == "full")
-        return _MAXIMUM[rank](_padded(data, pad, overhangs, torch.finfo(data.dtype).min), kernel, stride)
+        return _MAXIMUM[rank](padded(data, pad, overhangs, torch.finfo(data.dtype).min), kernel, stride)
     average = _AVERAGE[rank]
     if fits_torch:
         return average(
             data, kernel, stride, pad, convention == "full", counts_pad, 1 if kind == "sum" else None
         )
-    sums = average(_padded(data, pad, overhangs), kernel, stride, divisor_override=1)
+    sums = average(padded(data, pad, overhangs), kernel, stride, divisor_override=1)
     if kind == "sum":
         return sums
-    counted = _padded(data.new_ones(1, 1, *sizes), pad, [0] * rank, counts_pad)
-    counts = average(_padded(counted, (0,) * rank, overhangs), kernel, stride, divisor_override=1)
+    counted = padded(data.new_ones(1, 1, *sizes), pad, [0] * rank, counts_pad)
+    counts = average(padded(counted, (0,) * rank, overhangs), kernel, stride, divisor_override=1)
     return sums / counts.clamp(min=1)
 
 
@@ -72,7 +72,7 @@ def _pool_all(data: Tensor, kind: str) -> Tensor:
     return data.mean(axes, True) if kind == "avg" else data.sum(axes, True)
 
 
-def _root(sums: Tensor, degree: int) -> Tensor:
+def root(sums: Tensor, degree: int) -> Tensor:
     """Real also for negative sums, and with a gradient of 0 at 0."""
     is_zero = sums == 0
     return sums.masked_fill(is_zero, 1).abs().pow(1 / degree) * sums.sign()
@@ -115,6 +115,7 @@ def pooling(
         result = _pool_all(values, kind)
     else:
         has_rank("data", data, spatial_rank(kernel) + 2)
+        pad = pad if any(pad) or pooling_convention != "same" else ()
         stride, pad = per_axis("stride", stride, rank, 1), per_axis("pad", pad, rank, 0)
         if pooling_convention == "same" and (rank > 1 or any(pad)):
             raise MXNetError("the convention 'same' is for one axis, without pad")
@@ -126,7 +127,7 @@ def pooling(
             result = result.squeeze(2)
 
     if degree > 1:
-        result = _root(result, degree)
+        result = root(result, degree)
     if widens:
         result = result.to(data.dtype)
     return result.movedim(1, -1) if last else result
@@ -147,10 +148,10 @@ def pooling_v1(
     has_rank("data", data, 4)
     if global_pool:
         return pooling(data, pool_type=pool_type, global_pool=True)
-    padded = _padded(data, per_axis("pad", pad, 2, 0), [0, 0])
+    wider = padded(data, per_axis("pad", pad, 2, 0), [0, 0])
     kind: Literal["max", "sum"] = "max" if pool_type == "max" else "sum"
     result = pooling(
-        padded, kernel=kernel, pool_type=kind, pooling_convention=pooling_convention, stride=stride
+        wider, kernel=kernel, pool_type=kind, pooling_convention=pooling_convention, stride=stride
     )
     return result / math.prod(kernel) if pool_type == "avg" else result
 

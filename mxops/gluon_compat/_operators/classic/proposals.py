@@ -41,6 +41,30 @@ def _moved(anchors: Tensor, offsets: Tensor) -> Tensor:
     )
 
 
+def candidates(
+    cls_prob: Tensor,
+    bbox_pred: Tensor,
+    im_info: Tensor,
+    stride: int,
+    scales: Floats,
+    ratios: Floats,
+    min_size: int,
+    iou_loss: bool,
+) -> tuple[Tensor, Tensor]:
+    """The box and the score of each anchor of each image. Boxes in the padding and small ones score -1."""
+    anchors, info = _anchors(cls_prob, stride, scales, ratios), im_info.detach()[:, None, None, None]
+    offsets = bbox_pred.detach().permute(0, 2, 3, 1).unflatten(3, (-1, 4))
+    boxes = anchors + offsets if iou_loss else _moved(anchors, offsets)
+    boxes = boxes.minimum(info[..., [1, 0, 1, 0]] - 1).clamp(min=0)
+    y, x = (torch.arange(size, device=boxes.device) for size in cls_prob.shape[2:])
+    cells, smallest = (info / stride).long(), min_size * info[..., 2:]
+    is_padding = (y[:, None, None] >= cells[..., 0]) | (x[:, None] >= cells[..., 1])
+    is_small = (boxes[..., 2:] - boxes[..., :2] + 1 < smallest).any(-1)
+    boxes = boxes + is_small[..., None] * smallest * boxes.new_tensor([-0.5, -0.5, 0.5, 0.5])
+    scores = cls_prob.detach()[:, anchors.shape[2] :].permute(0, 2, 3, 1)
+    return boxes.flatten(1, 3), scores.masked_fill(is_padding | is_small, -1).flatten(1)
+
+
 @operator("_contrib_MultiProposal", outputs=_output_names, shapes=_input_shapes)
 def multi_proposal(
     cls_prob: Tensor,
@@ -65,18 +89,9 @@ def multi_proposal(
     has_shape("bbox_pred", bbox_pred, (batch, 4 * kinds, height, width))
     has_shape("im_info", im_info, (batch, 3))
     regions, region_scores = (cls_prob.new_empty(batch, rpn_post_nms_top_n, size) for size in (5, 1))
-    anchors, places = _anchors(cls_prob, feature_stride, scales, ratios), torch.arange(rpn_post_nms_top_n)
-    for image, (image_height, image_width, scale) in enumerate([] if im_info.is_meta else im_info.tolist()):
-        offsets = bbox_pred.detach()[image].permute(1, 2, 0).reshape(anchors.shape)
-        boxes = anchors + offsets if iou_loss else _moved(anchors, offsets)
-        boxes = boxes.minimum(boxes.new_tensor([image_width - 1, image_height - 1] * 2)).clamp(min=0)
-        # Boxes in the padding and small ones go last.
-        scores = cls_prob.detach()[image, kinds:].permute(1, 2, 0).clone()
-        scores[int(image_height / feature_stride) :] = scores[:, int(image_width / feature_stride) :] = -1
-        smallest = rpn_min_size * scale
-        is_small = (boxes[..., 2:] - boxes[..., :2] + 1 < smallest).any(-1)
-        boxes = boxes + is_small[..., None] * boxes.new_tensor([-smallest, -smallest, smallest, smallest]) / 2
-        boxes, scores = boxes.reshape(-1, 4), scores.masked_fill(is_small, -1).flatten()
+    places = torch.arange(rpn_post_nms_top_n, device=cls_prob.device)
+    found = candidates(cls_prob, bbox_pred, im_info, feature_stride, scales, ratios, rpn_min_size, iou_loss)
+    for image, (boxes, scores) in enumerate(() if cls_prob.is_meta else zip(*found, strict=True)):
         order = _boxes.best_first(scores, limit=rpn_pre_nms_top_n)
         outlines = boxes[order] + boxes.new_tensor([0, 0, 1, 1])
         kept = order[

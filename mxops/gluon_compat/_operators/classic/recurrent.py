@@ -13,7 +13,7 @@ from torch.nn.utils import rnn as packing
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._operators.attributes import Shape
-from mxops.gluon_compat._operators.checks import floating, has_rank, has_shape, same_dtype
+from mxops.gluon_compat._operators.checks import floating, has_rank, has_shape, has_values, same_dtype
 from mxops.gluon_compat._operators.classic._gru import gru
 from mxops.gluon_compat._operators.classic.sequence import reverse_valid_steps
 from mxops.gluon_compat._operators.table import Attributes, operator
@@ -75,8 +75,11 @@ def _fused(
 ) -> Sequence[Tensor]:
     if mode == "gru" and lengths is None and data.is_cpu and not torch.compiler.is_compiling():
         return gru(data, states[0], weights, directions, dropout)
-    if mode == "lstm" and torch.compiler.is_dynamo_compiling() and not torch.compiler.is_exporting():
-        # torch.compile cannot differentiate oneDNN's kernel.
+    is_exporting = torch.compiler.is_exporting()
+    if is_exporting and lengths is not None and mode != "lstm":
+        return _masked(mode, data, states[0], weights, lengths, directions)
+    if mode == "lstm" and (lengths is not None if is_exporting else torch.compiler.is_dynamo_compiling()):
+        # torch.compile cannot differentiate oneDNN's kernel, nor an exporter follow packing.
         return _clipped_lstm(
             data, states, weights, lengths, directions, dropout, (-math.inf, math.inf, False)
         )
@@ -94,6 +97,23 @@ def _fused(
         packing.PackedSequence(output, *packed[1:]), total_length=len(data)
     )
     return output, *(state[:, packed.unsorted_indices] for state in states)
+
+
+def _masked(
+    mode: str, data: Tensor, state: Tensor, weights: list[list[Tensor]], lengths: Tensor, directions: int
+) -> Sequence[Tensor]:
+    """Runs over the padding too, for the modes whose state is their output."""
+    is_valid = (torch.arange(data.shape[0], device=data.device)[:, None] < lengths)[..., None]
+    last, finals = (lengths - 1).clamp(min=0)[None, :, None].expand_as(state[:1]), []
+    for first in range(0, len(weights), directions):
+        outputs = []
+        for index in range(first, first + directions):
+            ordered = data if index == first else reverse_valid_steps(data, lengths)
+            output = _fused(mode, ordered, [state[index : index + 1]], [weights[index]], None, 1, 0)[0]
+            finals.append(output.gather(0, last))
+            outputs.append(output if index == first else reverse_valid_steps(output, lengths))
+        data = torch.cat(outputs, 2).where(is_valid, 0)
+    return data, torch.cat(finals)
 
 
 def _clipped_direction(
@@ -201,7 +221,7 @@ def rnn(
     if sequence_length is not None:
         has_shape("sequence_length", sequence_length, (batch,))
         sequence_length = sequence_length.long()
-        if not data.is_meta and ((sequence_length < 1) | (sequence_length > steps)).any():
+        if has_values(sequence_length) and ((sequence_length < 1) | (sequence_length > steps)).any():
             raise MXNetError(f"expected sequence lengths in [1, {steps}], got {sequence_length.tolist()}")
 
     dtype = data.dtype

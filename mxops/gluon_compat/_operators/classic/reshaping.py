@@ -107,7 +107,7 @@ def reshape_like(
     return lhs.reshape(lhs.shape[:begin] + middle + lhs.shape[end:])
 
 
-@operator("Flatten", "flatten")
+@operator("Flatten", "flatten", numbers_inputs=True)
 def flatten(data: Tensor) -> Tensor:
     """Merges all axes but the first."""
     return data.flatten(1) if data.dim() > 1 else data.reshape(data.numel(), 1)
@@ -138,7 +138,7 @@ def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
     return data.transpose(dim1, dim2)
 
 
-@operator("reverse", "flip")
+@operator("reverse", "flip", keeps_shape=True)
 def reverse(data: Tensor, *, axis: Shape) -> Tensor:
     return data.flip(axis)
 

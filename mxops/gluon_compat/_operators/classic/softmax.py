@@ -116,7 +116,7 @@ def softmin(
     return _normalise(_softmax, -data, None, axis, temperature, dtype)
 
 
-@operator("SoftmaxActivation")
+@operator("SoftmaxActivation", numbers_inputs=True)
 def softmax_activation(data: Tensor, *, mode: Literal["channel", "instance"] = "instance") -> Tensor:
     """The softmax along the last axis, or in channel mode along axis 1."""
     floating(data)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mxops.gluon_compat._operators.checks import floating
+from mxops.gluon_compat._operators.checks import floating, has_values
 from mxops.gluon_compat._operators.classic._numbers import not_boolean
 from mxops.gluon_compat._operators.table import operator
 
@@ -89,6 +89,14 @@ def _rounding(kernel: _Kernel) -> _Kernel:
     return function
 
 
+def _relu(data: Tensor) -> Tensor:
+    """As in MXNet, the gradient at NaN is NaN. Only on the CPU, where looking for one costs no wait."""
+    result = data.relu()
+    if result.requires_grad and result.is_cpu and has_values(result) and math.isnan(result.detach().sum()):
+        return result * torch.ones_like(result).masked_fill_(result.isnan(), math.nan)
+    return result
+
+
 _FUNCTIONS = {
     "abs": _exact(torch.abs),
     "arccos": _real(torch.acos),
@@ -119,7 +127,7 @@ _FUNCTIONS = {
     "radians": _real(torch.deg2rad),
     "rcbrt": _real(lambda data: _CubeRoot.apply(data).reciprocal()),
     "reciprocal": _real(torch.reciprocal),
-    "relu": _exact(torch.relu),
+    "relu": _exact(_relu),
     "rint": _rounding(_round_half_down),
     "round": _rounding(_round_half_away),
     "rsqrt": _real(torch.rsqrt),

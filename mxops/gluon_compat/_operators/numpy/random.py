@@ -13,7 +13,7 @@ from torch import Tensor
 from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._operators.attributes import Floats, Shape
-from mxops.gluon_compat._operators.checks import BadValue, has_rank
+from mxops.gluon_compat._operators.checks import BadValue, has_rank, has_values
 from mxops.gluon_compat._operators.classic.creation import device_of
 from mxops.gluon_compat._operators.table import operator
 
@@ -24,7 +24,7 @@ _PROBABILITY: _Test = "between 0 and 1", lambda value: (value >= 0) & (value <= 
 
 
 def _check(name: str, value: Tensor | float, test: _Test | None) -> None:
-    if test is None or getattr(value, "is_meta", False):
+    if test is None or (isinstance(value, Tensor) and not has_values(value)):
         return
     if not (test[1](value).all() if isinstance(value, Tensor) else test[1](value)):
         raise BadValue(f"expected {name} to be {test[0]}")
@@ -157,7 +157,7 @@ def choice(
             raise MXNetError(f"expected {count} probabilities, got the shape {tuple(inputs[-1].shape)}")
         return inputs[-1].detach().double().multinomial(result.numel(), replace).view_as(result)
     if replace:
-        return result.random_(count)
+        return torch.randint_like(result, count)
     return torch.randperm(count, device=device)[: result.numel()].view_as(result)
 
 
@@ -173,7 +173,7 @@ def multinomial(
     chances = inputs[0].detach().double() if inputs else torch.tensor(pvals, dtype=torch.float64)
     has_rank("pvals", chances, 1)
     chances = chances if inputs else chances.to(device_of(ctx))
-    if not chances.is_meta and (chances[:-1].sum() > 1 + 1e-6 or (chances < 0).any()):
+    if has_values(chances) and (chances[:-1].sum() > 1 + 1e-6 or (chances < 0).any()):
         raise BadValue("expected pvals of 0 or more that sum to at most 1")
     counts = chances.new_zeros((*(size or ()), len(chances)))
     trials, rest = chances.new_full(size or (), n), chances.new_ones(())

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._operators.attributes import Shape
-from mxops.gluon_compat._operators.checks import BadValue, same_dtype, wrap_axis
+from mxops.gluon_compat._operators.checks import BadValue, has_values, same_dtype, wrap_axis
 from mxops.gluon_compat._operators.classic._numbers import not_boolean
 from mxops.gluon_compat._operators.numpy.elementwise import real_dtypes
 from mxops.gluon_compat._operators.table import OPERATORS, Attributes, operator
@@ -227,7 +227,7 @@ def percentile(
 ) -> Tensor:
     """The axes of `q` come first in the result."""
     percents = a.new_full((), q_scalar or 0, dtype=torch.float64) if q is None else q.detach().double()
-    if not percents.is_meta and not ((percents >= 0) & (percents <= 100)).all():
+    if has_values(percents) and not ((percents >= 0) & (percents <= 100)).all():
         raise BadValue(f"expected percentiles in [0, 100], got {percents.tolist()}")
     rows = _filled(_as_rows(a.detach(), axis, keepdims)).sort().values.movedim(-1, 0).double()
     places = percents * (len(rows) - 1) / 100

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from mxops.gluon_compat._formats.atomic import replacing, together
 from mxops.gluon_compat.gluon.block import _structure
 from mxops.gluon_compat.gluon.block._scope import _BlockScope
 from mxops.gluon_compat.gluon.block._summary import summarize
@@ -223,15 +224,18 @@ class Block:
                 arrays, ctx, allow_missing, ignore_extra, self.prefix, filename, cast_dtype, dtype_source
             )
 
+    @together()
     def save(self, prefix: str) -> None:
         """Writes the names and traced graphs to `PREFIX-model.json`, and `PREFIX-model.params`."""
         self.save_parameters(f"{prefix}-model.params")
-        Path(f"{prefix}-model.json").write_text(json.dumps(_structure.describe(self)))
+        with replacing(f"{prefix}-model.json") as file:
+            file.write(json.dumps(_structure.describe(self)).encode())
 
     def load(self, prefix: str) -> None:
         """What `save` wrote from a model that was built in the same way."""
         pairs = _structure.match(self, json.loads(Path(f"{prefix}-model.json").read_text()))
-        self.load_parameters(f"{prefix}-model.params")
+        with _structure.children_renamed(pairs):
+            self.load_parameters(f"{prefix}-model.params")
         for block, entry in pairs:
             _structure.restore(block, entry)
 

@@ -8,6 +8,7 @@ from mxops.gluon_compat import ndarray, symbol
 from mxops.gluon_compat._core.context import Context, _defaults
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import leaves_of
+from mxops.gluon_compat._formats.atomic import together
 from mxops.gluon_compat.gluon.block._block import Block
 from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
 from mxops.gluon_compat.gluon.block._op_hook import run_watched
@@ -285,6 +286,7 @@ class HybridBlock(Block):
         except Exception as error:
             raise ValueError(f"cannot infer the deferred shapes of '{self.name}': {error}") from error
 
+    @together()
     def export(self, path: str, epoch: int = 0, remove_amp_cast: bool = True) -> None:
         """Writes `PATH-symbol.json` and `PATH-EPOCH.params`, which `SymbolBlock.imports` and MXNet read."""
         if not self._cached_graph:

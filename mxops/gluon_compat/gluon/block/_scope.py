@@ -22,6 +22,9 @@ class _BlockScope:
         self._counter: dict[str, int] = {}
         self._entered: list[tuple[_BlockScope | None, name.Prefix]] = []
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._block, self._counter, self._entered = state["_block"], state["_counter"], []
+
     @staticmethod
     def create(prefix: str | None, params: ParameterDict | None, hint: str) -> tuple[str, ParameterDict]:
         """The full prefix and the dictionary of a new block."""

@@ -1,5 +1,6 @@
 """The JSON of `Block.save`: a tree of names, with the graphs that have been traced."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import Any
@@ -34,6 +35,24 @@ def match(block: Any, tree: dict[str, Any], numbers: Iterator[int] | None = None
     for child in block._children.values():
         pairs += match(child, tree[key], numbers)
     return pairs
+
+
+@contextlib.contextmanager
+def children_renamed(pairs: list[tuple[Any, Any]]) -> Iterator[None]:
+    """Children registered under their numbered names get those of the saved model, unless it fails."""
+    before = [(block, block._children) for block, _ in pairs]
+    try:
+        for block, entry in pairs:
+            block._children = (
+                type(block._children)(zip(entry["children"].values(), block._children.values(), strict=False))
+                if len(entry["children"]) == len(block._children)
+                else block._children
+            )
+        yield
+    except BaseException:
+        for block, children in before:
+            block._children = children
+        raise
 
 
 def restore(block: Any, entry: dict[str, Any]) -> None:

@@ -91,7 +91,9 @@ class Parameter:
         return vars(self) | {"_trainer": None, "_var": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update(state, _trainer=None, _var=None)
+        if not isinstance(self._ctx_map, dict):  # MXNet pickled it
+            self._ctx_map = {_place(ctx): index for index, ctx in enumerate(self._ctx_list or ())}
         if self._grad is not None:  # copies of arrays are not variables
             autograd.mark_variables(self._data, self._grad, self._grad_req)
 

@@ -21,7 +21,10 @@ class DropoutCell(HybridRecurrentCell):
         if not isinstance(rate, numeric_types):
             raise AssertionError(f"expected a number as the rate, got {rate!r}")
         self._rate, self._axes = rate, axes
-        self._takes_either_form = not axes
+
+    @property
+    def _takes_either_form(self) -> bool:  # type: ignore[override]
+        return not self._axes
 
     def _alias(self) -> str:
         return "dropout"

@@ -1,5 +1,6 @@
 """Recurrent layers on the fused RNN operator."""
 
+import functools
 import re
 from collections.abc import Callable
 from typing import Any
@@ -53,7 +54,6 @@ class _RNNLayer(HybridBlock):
         )
         self._layout, self._dropout, self._dir = layout, dropout, 2 if bidirectional else 1
         self._input_size, self._dtype, self._use_sequence_length = input_size, dtype, use_sequence_length
-        self._initializers = initializers
         self.skip_states: bool | None = None
 
         rows, width = self._gates * hidden_size, self._projection_size or hidden_size
@@ -69,7 +69,12 @@ class _RNNLayer(HybridBlock):
                         name, shape=shape, init=init, allow_deferred_init=True, dtype=dtype
                     )
                     setattr(self, name, parameter)
-        self._flat_order = sorted(self._reg_params, key=lambda name: name.endswith("bias"))
+
+    @functools.cached_property
+    def _flat_order(self) -> list[str]:
+        return sorted(
+            filter(_PARAMETER_NAME.fullmatch, self._reg_params), key=lambda name: name.endswith("bias")
+        )
 
     def __repr__(self) -> str:
         rows, columns = self._reg_params["l0_i2h_weight"].shape
@@ -99,9 +104,7 @@ class _RNNLayer(HybridBlock):
             or self._lstm_state_clip_max is not None
         ):
             raise AssertionError("a layer with a projection or with state clipping has no equivalent cells")
-        options = {
-            f"{role}_initializer": init for role, init in zip(_ROLES, self._initializers, strict=False)
-        }
+        options = {f"{role}_initializer": self._reg_params[f"l0_{role}"].init for role in _ROLES}
         kind = {"lstm": rnn_cell.LSTMCell, "gru": rnn_cell.GRUCell}.get(self._mode, rnn_cell.RNNCell)
         if kind is rnn_cell.RNNCell:
             options["activation"] = self._mode.removeprefix("rnn_")

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from mxops.gluon_compat._formats.atomic import together
 from mxops.gluon_compat.gluon.contrib.estimator._events import (
     BatchEnd,
     EpochEnd,
@@ -96,6 +97,7 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             self._save_checkpoint(estimator)
         self.current_epoch += 1
 
+    @together()
     def _write(self, estimator: Any, name: str) -> None:
         estimator.net.save_parameters(self._path(f"{name}.params"))
         estimator.trainer.save_states(self._path(f"{name}.states"))

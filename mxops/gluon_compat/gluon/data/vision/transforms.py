@@ -135,6 +135,12 @@ class CropResize(_Transform):
         self._window, self._size = (x, y, width, height), size
         self._interpolation = 1 if interpolation is None else interpolation
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_window" not in state:  # MXNet pickled it
+            self._window = state["_x"], state["_y"], state["_width"], state["_height"]
+            self._interpolation = 1 if state["_interpolation"] is None else state["_interpolation"]
+
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         part = F.image.crop(x, *self._window)
         return F.image.resize(part, self._size, False, self._interpolation) if self._size else part
@@ -210,9 +216,12 @@ class RandomRotation(Block):
 class _Augmentation(HybridBlock):
     """Calls one of the random operators in `nd.image`."""
 
-    def __init__(self, operator: str, *args: float) -> None:
+    _operator: str
+    _args: tuple[float, ...] = ()
+
+    def __init__(self, *args: float) -> None:
         super().__init__()
-        self._operator, self._args = operator, args
+        self._args = args
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         return getattr(F.image, self._operator)(x, *self._args)
@@ -223,54 +232,73 @@ def _around_one(amount: float) -> tuple[float, float]:
 
 
 class RandomFlipLeftRight(_Augmentation):
+    _operator = "random_flip_left_right"
+
     def __init__(self) -> None:
-        super().__init__("random_flip_left_right")
+        super().__init__()
 
 
 class RandomFlipTopBottom(_Augmentation):
+    _operator = "random_flip_top_bottom"
+
     def __init__(self) -> None:
-        super().__init__("random_flip_top_bottom")
+        super().__init__()
 
 
 class RandomBrightness(_Augmentation):
     """Multiplies by a factor within `brightness` of 1."""
 
+    _operator = "random_brightness"
+
     def __init__(self, brightness: float) -> None:
-        super().__init__("random_brightness", *_around_one(brightness))
+        super().__init__(*_around_one(brightness))
 
 
 class RandomContrast(_Augmentation):
     """Scales the distance from the mean grey by a factor within `contrast` of 1."""
 
+    _operator = "random_contrast"
+
     def __init__(self, contrast: float) -> None:
-        super().__init__("random_contrast", *_around_one(contrast))
+        super().__init__(*_around_one(contrast))
 
 
 class RandomSaturation(_Augmentation):
     """Scales each pixel's distance from its own grey by a factor within `saturation` of 1."""
 
+    _operator = "random_saturation"
+
     def __init__(self, saturation: float) -> None:
-        super().__init__("random_saturation", *_around_one(saturation))
+        super().__init__(*_around_one(saturation))
 
 
 class RandomHue(_Augmentation):
     """Turns the colour wheel by up to `hue` of a full turn, either way."""
 
+    _operator = "random_hue"
+
     def __init__(self, hue: float) -> None:
-        super().__init__("random_hue", *_around_one(hue))
+        super().__init__(*_around_one(hue))
 
 
 class RandomColorJitter(_Augmentation):
     """The four changes of colour in a random order."""
 
+    _operator = "random_color_jitter"
+
     def __init__(
         self, brightness: float = 0, contrast: float = 0, saturation: float = 0, hue: float = 0
     ) -> None:
-        super().__init__("random_color_jitter", brightness, contrast, saturation, hue)
+        super().__init__(brightness, contrast, saturation, hue)
 
 
 class RandomLighting(_Augmentation):
     """Adds AlexNet's colour noise, with the standard deviation `alpha`."""
 
+    _operator = "random_lighting"
+
     def __init__(self, alpha: float) -> None:
-        super().__init__("random_lighting", alpha)
+        super().__init__(alpha)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _args=state.get("_args") or (state["_alpha"],))  # the latter is MXNet's

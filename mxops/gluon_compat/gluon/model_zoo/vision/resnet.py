@@ -72,19 +72,18 @@ class _BlockV2(nn.HybridBlock):
     ) -> None:
         super().__init__(**kwargs)
         layers = self._convolutions(channels, stride, in_channels)
-        self._steps = [(f"bn{number}", f"conv{number}") for number in range(1, len(layers) + 1)]
-        for (norm_name, layer_name), layer in zip(self._steps, layers, strict=True):
-            setattr(self, norm_name, nn.BatchNorm())
-            setattr(self, layer_name, layer)
+        for number, layer in enumerate(layers, 1):
+            setattr(self, f"bn{number}", nn.BatchNorm())
+            setattr(self, f"conv{number}", layer)
         self.downsample = convolution(channels, 1, stride, in_channels=in_channels) if downsample else None
 
     def hybrid_forward(self, F: Any, x: Any) -> Any:
         kept = x
-        for index, (norm_name, layer_name) in enumerate(self._steps):
-            x = F.Activation(getattr(self, norm_name)(x), act_type="relu")
-            if index == 0 and self.downsample is not None:
+        for number in range(1, 3 + hasattr(self, "conv3")):
+            x = F.Activation(getattr(self, f"bn{number}")(x), act_type="relu")
+            if number == 1 and self.downsample is not None:
                 kept = self.downsample(x)
-            x = getattr(self, layer_name)(x)
+            x = getattr(self, f"conv{number}")(x)
         return x + kept
 
 

@@ -1,4 +1,4 @@
-"""Puts torch's own operators in the place of those of mxops, in an exported program."""
+"""Puts torch's own operators in the place of those of mxops, while a program is traced."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.export import ExportedProgram
+from torch.overrides import TorchFunctionMode
 
 
 def _softmax(
@@ -27,14 +27,15 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
     return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
 
 
-def _dropout(x: Tensor, seed: Tensor, p: float, axes: Sequence[int]) -> Tensor:
+def _dropout(x: Tensor, p: float = 0.5, axes: Sequence[int] = ()) -> Tensor:
     shared = [axis % x.dim() for axis in axes]
     mask = x.new_ones([1 if axis in shared else size for axis, size in enumerate(x.shape)])
     return x * torch.dropout(mask, p, True)
 
 
 _IN_TORCH: dict[str, Callable[..., Any]] = {
-    "_seeded_dropout": _dropout,
+    "_seeded_dropout": lambda x, seed, p, axes: _dropout(x, p, axes),
+    "dropout": lambda x, p=0.5, training=True, axes=(): _dropout(x, p, axes) if training else x,
     "broadcast_add": torch.add,
     "broadcast_div": torch.div,
     "broadcast_hypot": torch.hypot,
@@ -50,16 +51,14 @@ _IN_TORCH: dict[str, Callable[..., Any]] = {
 }
 
 
-def _own_operators(program: ExportedProgram) -> set[str]:
-    graphs = [part.graph for part in program.graph_module.modules() if isinstance(part, torch.fx.GraphModule)]
-    targets = [node.target for graph in graphs for node in graph.nodes]
-    return {str(target) for target in targets if getattr(target, "namespace", None) == "mxops"}
+class OnlyTorch(TorchFunctionMode):
+    """Also replaces `uniform_`, whose argument `from` keeps a saved program from loading."""
 
-
-def without_mxops(program: ExportedProgram) -> ExportedProgram:
-    if _own_operators(program):
-        table = {getattr(torch.ops.mxops, name).default: function for name, function in _IN_TORCH.items()}
-        program = program.run_decompositions(table)
-    if left := _own_operators(program):
-        raise NotImplementedError(f"torch has no operator for {', '.join(sorted(left))}")
-    return program
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.uniform_:
+            blank, (low, high) = args[0], args[1:] or (0, 1)
+            return blank.copy_(torch.rand_like(blank) * (high - low) + low)
+        name = str(func)
+        if name.startswith("mxops.") and (func := _IN_TORCH.get(name.split(".")[1])) is None:
+            raise NotImplementedError(f"torch has no operator for {name}")
+        return func(*args, **kwargs or {})

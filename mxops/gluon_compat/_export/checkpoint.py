@@ -2,10 +2,15 @@
 
 import os
 import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
+from mxops.gluon_compat._core.context import cpu
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._graph.nodes import Node, copy_graph, in_order
+from mxops.gluon_compat._core.modes import modes, switched
+from mxops.gluon_compat._graph.nodes import Entry, Node, copy_graph, in_order
 from mxops.gluon_compat._graph.shapes import infer_shapes
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat.gluon.block import SymbolBlock
@@ -17,7 +22,7 @@ _UNCHANGED = ("LinearRegressionOutput", "MAERegressionOutput", "MakeLoss", "SVMO
 _WEIGHT_ROLES = ("beta", "bias", "gamma", "moving_mean", "moving_var", "parameters", "weight")
 
 
-def _weights_file(prefix: str, epoch: int | None) -> str:
+def weights_file(prefix: str, epoch: int | None) -> str:
     if epoch is not None:
         return f"{prefix}-{epoch:04d}.params"
     folder, stem = os.path.split(prefix)
@@ -51,18 +56,29 @@ def _without_labels(graph: Symbol) -> Symbol:
 
 
 class Checkpoint:
-    def __init__(self, prefix: str, epoch: int | None) -> None:
-        self.symbol_file = f"{prefix}-symbol.json"
-        self.original = symbol.load(self.symbol_file)
+    """Each of `graph` and `weights` is the thing itself or the name of its file."""
+
+    def __init__(self, graph: Any, weights: Any) -> None:
+        self.files = [os.fspath(part) for part in (graph, weights) if isinstance(part, str | os.PathLike)]
+        is_file = not isinstance(graph, Symbol)
+        self.symbol_name = f"'{graph}'" if is_file else "the symbol"
+        self.weights_name = "the parameters" if isinstance(weights, dict | list) else f"'{weights}'"
+        with switched(numpy_shapes=False):
+            self.original = symbol.load(graph) if is_file else graph.as_nd_ndarray()
         if not len(self.original):
-            raise MXNetError(f"'{self.symbol_file}' has no outputs")
-        self.weights_file = _weights_file(prefix, epoch)
-        arrays = ndarray.load(self.weights_file)
+            raise MXNetError(f"{self.symbol_name} has no outputs")
+        self.numpy_shapes = b'"is_np_shape"' in Path(graph).read_bytes() if is_file else modes.numpy_shapes
+        with switched(numpy_shapes=True):  # which reads weights in either format
+            arrays = weights if isinstance(weights, dict | list) else ndarray.load(weights)
         if arrays and not isinstance(arrays, dict):
-            raise MXNetError(f"'{self.weights_file}' holds a list of arrays, without names")
+            if not all(isinstance(part, dict) for part in arrays):  # the arguments, and the states
+                raise MXNetError(f"{self.weights_name} holds a list of arrays, without names")
+            arrays = {name: array for part in arrays for name, array in part.items()}
         self.arrays: dict[str, NDArray] = {
-            re.sub("^(arg|aux):", "", name): array if array.stype == "default" else array.tostype("default")
-            for name, array in (arrays or {}).items()
+            re.sub("^(arg|aux):", "", name): array.as_nd_ndarray().as_in_context(cpu())
+            if array.stype == "default"
+            else array.tostype("default")
+            for name, array in dict(arrays or {}).items()
         }
         self.graph = _without_labels(self.original)
         self.nodes = in_order(self.graph._heads)
@@ -83,21 +99,25 @@ class Checkpoint:
         weights.update(name for name in self.inputs if name.endswith(("_weight", "_bias")))
         if missing := [name for name in self.inputs if name in weights and name not in named_inputs]:
             raise MXNetError(
-                f"'{self.weights_file}' lacks {_brief_print_list(missing)}, which '{self.symbol_file}' needs"
+                f"{self.weights_name} lacks {_brief_print_list(missing)}, which {self.symbol_name} needs"
             )
         if not self.inputs:
-            raise MXNetError(f"'{self.symbol_file}' has no inputs")
+            raise MXNetError(f"{self.symbol_name} has no inputs")
 
-    def complete_shapes(self, given: dict[str, Shape]) -> dict[str, Shape]:
-        """Those of all inputs, as far as they follow. Shapes that do not fit raise MXNetError."""
+    def all_shapes(self, given: dict[str, Shape]) -> dict[Entry, Shape]:
+        """As far as they follow. Shapes that do not fit raise MXNetError."""
         shapes = {name: array.shape for name, array in self.arrays.items()} | given
         fixed = {node: shapes[node.name] for node in self.variables if node.name in shapes}
-        known = infer_shapes(self.graph._heads, fixed, {n: () for n in self.variables if n not in fixed})
+        return infer_shapes(self.graph._heads, fixed, {n: () for n in self.variables if n not in fixed})
+
+    def complete_shapes(self, given: dict[str, Shape]) -> dict[str, Shape]:
+        """Those of the inputs."""
+        known = self.all_shapes(given)
         found = {node.name: known[node, 0] for node in self.variables if (node, 0) in known}
         return {name: found[name] for name in self.inputs if name in found}
 
-    def block(self) -> SymbolBlock:
-        block = SymbolBlock(self.graph, [symbol.var(name) for name in self.inputs])
+    def block(self, heads: Sequence[Entry]) -> SymbolBlock:
+        block = SymbolBlock(Symbol(heads), [symbol.var(name) for name in self.inputs])
         block._reg_params = dict(block.params.items())  # by their whole names
         for name, parameter in block.params.items():
             parameter._load_init(self.arrays[name], None, cast_dtype=True, dtype_source="saved")

@@ -1,0 +1,155 @@
+"""The remaining operators that need another form, and those that have none."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._export.portable.table import Options, form, refuse
+from mxops.gluon_compat._operators.table import OPERATORS
+
+refuse(
+    " ".join(name for name in OPERATORS if "update" in name) + " reset_arrays", "it is a step of an optimizer"
+)
+refuse("Custom", "it is Python code; write it with other operators, or cut the graph before it")
+refuse("_cvimdecode _cvimread", "it decodes a file; give the model pixels instead")
+refuse("_sample_unique_zipfian", "it draws until it has enough, which only training needs")
+refuse("_npi_share_memory", "an exported graph has no addresses")
+refuse("_npi_insert_tensor", "numpy works out its order of elements")
+refuse("_npi_eig _npi_eigvals", "it has to look at its values to refuse complex ones")
+refuse(
+    """_linalg_trsm _linalg_potrf _linalg_potri _linalg_inverse _linalg_slogdet _linalg_gelqf _linalg_syevd
+    _npi_cholesky _npi_svd _npi_eigh _npi_eigvalsh _npi_pinv _npi_pinv_scalar_rcond _npi_solve _npi_tensorinv
+    _npi_tensorsolve""",
+    "ONNX has no solvers or factorizations",
+    only_onnx=True,
+)
+refuse("_npi_lcm _npi_lcm_scalar", "ONNX has no common divisor", only_onnx=True)
+refuse(
+    " ".join(
+        name
+        for name in OPERATORS
+        if name.startswith(("_random_", "_sample_", "_npi_")) and "pdf" not in name
+        if any(kind in name for kind in ("gamma", "poisson", "binomial", "_npi_multinomial", "choice"))
+    ),
+    "ONNX cannot draw from that distribution",
+    only_onnx=True,
+)
+
+
+@form("_eye", "_npi_eye")
+def eye(o: Options) -> Tensor:
+    return (torch.arange(o.N)[:, None] + o.k == torch.arange(o.M or o.N)).to(o.dtype)
+
+
+@form("_npi_identity")
+def identity(o: Options) -> Tensor:
+    return torch.eye(o.shape[0], dtype=o.dtype)
+
+
+@form("_npi_indices")
+def indices(o: Options) -> Tensor:
+    return torch.stack(torch.meshgrid(*map(torch.arange, o.dimensions), indexing="ij")).to(o.dtype)
+
+
+@form("_random_randint")
+def randint(o: Options) -> Tensor:
+    return torch.randint(o.low, o.high, o.shape or (1,), dtype=o.dtype or torch.int32)
+
+
+@form("_npi_unique")
+def unique(o: Options, data: Tensor) -> tuple[Tensor, ...]:
+    """ONNX Runtime has it for few dtypes."""
+    if o.axis is not None and data.dim() > 1:
+        raise MXNetError("unique along an axis cannot be converted: numpy sorts the rows")
+    options = {key: value for key, value in vars(o).items() if key != "for_onnx"}
+    values, *others = OPERATORS["_npi_unique"].function(
+        data if data.is_floating_point() else data.long(), **options
+    )
+    return values.to(data.dtype), *others
+
+
+@form("_npi_delete")
+def delete(o: Options, data: Tensor, places: Tensor | None = None) -> Tensor:
+    if places is None:
+        return OPERATORS["_npi_delete"].function(
+            data, start=o.start, stop=o.stop, step=o.step, int_ind=o.int_ind, axis=o.axis
+        )
+    data, axis = (data.reshape(-1), 0) if o.axis is None else (data, o.axis)
+    hits = (torch.arange(data.shape[axis])[:, None] == places.long().reshape(-1)).long().sum(1)
+    return data.index_select(axis, (hits == 0).nonzero()[:, 0])
+
+
+@form("_shuffle")
+def shuffle(o: Options, data: Tensor) -> Tensor:
+    return data.index_select(0, torch.rand(data.shape[0]).argsort())
+
+
+@form("_sample_multinomial")
+def multinomial(o: Options, data: Tensor) -> Tensor | tuple[Tensor, Tensor]:
+    rows = data.reshape(-1, data.shape[-1])
+    bounds, size = rows.cumsum(1), (*data.shape[:-1], *o.shape) or (1,)
+    points = torch.rand(size).reshape(rows.shape[0], -1, 1) * bounds[:, None, -1:]
+    drawn = (bounds[:, None, :-1] <= points).sum(2)
+    classes = drawn.to(o.dtype).reshape(size)
+    return (classes, rows.gather(1, drawn).log().reshape(size)) if o.get_prob else classes
+
+
+@form("_npx_constraint_check")
+def constraint_check(o: Options, x: Tensor) -> Tensor:
+    """A file cannot raise, so it gives False instead."""
+    return x.bool().all()
+
+
+@form("CTCLoss")
+def ctc_loss(o: Options, data: Tensor, label: Tensor, steps: Tensor | None, lengths: Tensor | None) -> Tensor:
+    """The forward recursion, over the labels with a blank before and after each."""
+    blank, padding = (0, 0) if o.blank_label == "first" else (data.shape[2] - 1, -1)
+    label, never = label.long(), -1e30
+    ends = (
+        2
+        * (((label == padding).long().cumsum(1) == 0).sum(1) if lengths is None else lengths.long())[:, None]
+    )
+    blanks = torch.full_like(label, blank)
+    path = torch.cat([torch.stack([blanks, label.clamp(min=0)], 2).flatten(1), blanks[:, :1]], 1)
+
+    def shifted(values: Tensor, count: int, fill: float) -> Tensor:
+        return torch.cat([torch.full_like(values[:, :count], fill), values[:, :-count]], 1)
+
+    may_skip, places = path != shifted(path, 2, blank), torch.arange(path.shape[1])
+    totals = torch.where(places == 0, 0.0, never).to(data.dtype).expand_as(path)
+    for step, scores in enumerate(data.log_softmax(2).unbind()):
+        routes = torch.stack(
+            [totals, shifted(totals, 1, never), shifted(totals, 2, never).where(may_skip, never)]
+        )
+        moved = routes.logsumexp(0) + scores.gather(1, path)
+        totals = moved if steps is None else moved.where(step < steps[:, None], totals)
+    likelihood = totals.where((places == ends) | (places == ends - 1), never).logsumexp(1)
+    return (-likelihood).where(likelihood > never / 2, 0)
+
+
+def _at(values: Sequence[Tensor], places: Sequence[int]) -> list[Tensor]:
+    return [values[at] for at in places]
+
+
+@form("_cond")
+def cond(o: Options, *data: Tensor) -> tuple[Tensor, ...]:
+    """Computes both branches."""
+    places = o.cond_input_locs, o.then_input_locs, o.else_input_locs
+    (holds,), then, otherwise = (graph(*_at(data, at)) for graph, at in zip(o.subgraphs, places, strict=True))
+    return tuple(torch.where(holds.reshape(()).bool(), *pair) for pair in zip(then, otherwise, strict=True))
+
+
+@form("_while_loop")
+def while_loop(o: Options, *data: Tensor) -> tuple[Tensor, ...]:
+    """Computes all `max_iterations` steps, and ignores those after the end."""
+    (condition, body), values, steps = o.subgraphs, list(data), []
+    goes_on, changing = torch.ones((), dtype=torch.bool), [o.func_input_locs[at] for at in o.func_var_locs]
+    for _ in range(o.max_iterations):
+        goes_on = goes_on & condition(*_at(values, o.cond_input_locs))[0].reshape(()).bool()
+        results = body(*_at(values, o.func_input_locs))
+        steps.append([result.where(goes_on, 0) for result in results[: o.num_out_data]])
+        for at, value in zip(changing, results[o.num_out_data :], strict=True):
+            values[at] = value.where(goes_on, values[at])
+    return *map(torch.stack, zip(*steps, strict=True)), *_at(values, changing)

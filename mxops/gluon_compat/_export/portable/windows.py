@@ -1,0 +1,69 @@
+"""Pooling and resizing, for images of any size."""
+
+import math
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mxops.gluon_compat._export.portable.table import Options, form
+from mxops.gluon_compat._operators.classic._windows import is_channels_last, per_axis
+from mxops.gluon_compat._operators.classic.pooling import padded, root
+
+
+def _windows(o: Options, data: Tensor, kind: str) -> Tensor:
+    """Rounding the number of windows up is rounding it down after a stride, less 1, of padding."""
+    rank, kernel = data.dim() - 2, o.kernel
+    stride, pad = per_axis("stride", o.stride, rank, 1), per_axis("pad", o.pad if any(o.pad) else (), rank, 0)
+    extra = {"valid": [0] * rank, "full": [s - 1 for s in stride], "same": [k - 1 for k in kernel]}[
+        o.pooling_convention
+    ]
+    pool = getattr(functional, f"{'max' if kind == 'max' else 'avg'}_pool{rank}d")
+    counts_pad = o.count_include_pad is not False
+    if not any(extra) and kind != "sum" and all(2 * p <= k for p, k in zip(pad, kernel, strict=True)):
+        return pool(data, kernel, stride, pad, **{} if kind == "max" else {"count_include_pad": counts_pad})
+    if kind == "max":
+        return pool(padded(data, pad, extra, torch.finfo(data.dtype).min), kernel, stride)
+    sums = pool(padded(data, pad, extra), kernel, stride) * math.prod(kernel)
+    if kind == "sum":
+        return sums
+    counted = padded(padded(torch.ones_like(data[:1, :1]), pad, [0] * rank, counts_pad), (0,) * rank, extra)
+    return sums / (pool(counted, kernel, stride) * math.prod(kernel)).round().clamp(min=1)
+
+
+@form("Pooling")
+def pooling(o: Options, data: Tensor) -> Tensor:
+    last, degree = is_channels_last(o.layout, data.dim() - 2), o.p_value if o.pool_type == "lp" else 1
+    values, kind = data.movedim(-1, 1) if last else data, "sum" if o.pool_type == "lp" else o.pool_type
+    values = values**degree if degree > 1 else values
+    if o.global_pool:
+        result = getattr(torch, {"max": "amax", "avg": "mean", "sum": "sum"}[kind])(
+            values, tuple(range(2, data.dim())), True
+        )
+    else:
+        result = _windows(o, values, kind)
+    result = root(result, degree) if degree > 1 else result
+    return result.movedim(1, -1) if last else result
+
+
+@form("Pooling_v1")
+def pooling_v1(o: Options, data: Tensor) -> Tensor:
+    if o.global_pool:
+        return pooling(type(o)(**vars(o), layout=None), data)
+    kind, data = "max" if o.pool_type == "max" else "sum", padded(data, per_axis("pad", o.pad, 2, 0), [0, 0])
+    result = _windows(type(o)(**vars(o) | {"pad": (), "count_include_pad": None}), data, kind)
+    return result / math.prod(o.kernel) if o.pool_type == "avg" else result
+
+
+def _shares(size: int, count: int, like: Tensor) -> Tensor:
+    bins, pixels = torch.arange(count, device=like.device)[:, None], torch.arange(size, device=like.device)
+    inside = ((pixels + 1) * count > bins * size) & (pixels * count < (bins + 1) * size)
+    return (inside / inside.sum(1, keepdim=True)).to(like.dtype)
+
+
+@form("_contrib_AdaptiveAvgPooling2D")
+def adaptive_pooling(o: Options, data: Tensor) -> Tensor:
+    height, width = (*o.output_size, *o.output_size, 1, 1)[:2]
+    if height == width == 1:
+        return data.mean((2, 3), True)
+    return _shares(data.shape[2], height, data) @ data @ _shares(data.shape[3], width, data).T

@@ -1,0 +1,94 @@
+"""The two formats. Each turns a traced program into a file's contents, and opens those again to run them."""
+
+import importlib.util
+import io
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.export import ExportedProgram
+
+from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import take_apart
+from mxops.gluon_compat._core.unstable import allow_sizes_of_one
+
+Runner = Callable[..., list[Tensor]]
+_OPSET = 18
+
+
+class Names(NamedTuple):
+    inputs: list[str]
+    outputs: list[str]
+    axes: dict[str, dict[int, str]]  # the free ones of each input
+
+
+def as_pt2(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
+    # The file keeps these, and only their nesting matters.
+    program.example_inputs = (
+        tuple(x.new_zeros([min(size, 2) for size in x.shape]) for x in program.example_inputs[0]),
+        {},
+    )
+    allow_sizes_of_one(program)
+    torch.export.save(program, file := io.BytesIO())
+    file.seek(0)
+    loaded = torch.export.load(file).module()
+    return file.getvalue(), lambda *inputs: take_apart(loaded(*inputs))[0]
+
+
+def require_onnx() -> None:
+    if absent := [
+        name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)
+    ]:
+        raise MXNetError(f"writing ONNX needs more packages: pip install {' '.join(absent)}")
+
+
+def _distinct(names: Sequence[str], taken: set[str]) -> list[str]:
+    found = []
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        found.append(name)
+    return found
+
+
+def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
+    import onnx
+    import onnxruntime
+
+    from mxops.gluon_compat._export.onnx_operators import TRANSLATIONS
+
+    exported = torch.onnx.export(
+        program,
+        input_names=names.inputs,
+        output_names=_distinct(names.outputs, set(names.inputs)),
+        opset_version=_OPSET,
+        custom_translation_table=TRANSLATIONS,
+        verbose=False,
+    )
+    assert exported
+    labels = {
+        str(value.shape[axis]): label
+        for value in exported.model.graph.inputs
+        for axis, label in names.axes.get(value.name or "", {}).items()
+        if value.shape and not isinstance(value.shape[axis], int)
+    }
+    exported.rename_axes(labels)  # type: ignore[arg-type]
+    model = exported.model_proto
+    for node in model.graph.node:
+        del node.metadata_props[:]  # stack traces, with this machine's paths
+    if foreign := {f"{node.domain}.{node.op_type}" for node in model.graph.node if node.domain}:
+        raise MXNetError(f"ONNX has no standard operator for {', '.join(sorted(foreign))}")
+    if model.ByteSize() >= 2**31:
+        raise MXNetError("one ONNX file holds at most 2 GB; write a .pt2 instead")
+    onnx.checker.check_model(content := model.SerializeToString())
+    settings = onnxruntime.SessionOptions()
+    settings.log_severity_level = 4  # its errors are raised as well
+    session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
+
+    def run(*inputs: Tensor) -> list[Tensor]:
+        arrays = {name: tensor.numpy() for name, tensor in zip(names.inputs, inputs, strict=True)}
+        return list(map(torch.as_tensor, session.run(None, arrays)))
+
+    return content, run
