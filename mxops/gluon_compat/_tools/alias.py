@@ -11,7 +11,6 @@ from types import ModuleType
 from typing import Any
 
 from mxops.gluon_compat._core.paths import PACKAGE, SHORT_NAMES
-from mxops.gluon_compat._tools.surroundings import GluonCVFinder, restore_numpy_names
 
 # Holds an mxnet.py that calls install(). Spawned workers inherit sys.path, but not import hooks.
 STAND_IN_FOLDER = str(Path(__file__).parent / "path")
@@ -73,6 +72,9 @@ def install() -> None:
 
     It also gives NumPy back names such as `np.int`, and lets GluonCV import beside torch 2.
     """
+    # Only those who call this pay for the import.
+    from mxops.gluon_compat._tools.surroundings import GluonCVFinder, restore_numpy_names
+
     package, present = sys.modules[PACKAGE], sys.modules.get("mxnet")
     if present not in (None, package):
         raise RuntimeError(
