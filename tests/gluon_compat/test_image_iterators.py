@@ -219,3 +219,13 @@ def test_boxes_follow_their_pixels_through_padding_cropping_and_mirroring(emit):
         y, x = np.nonzero(image[0] > 127)
         assert box == pytest.approx([x.min(), y.min(), x.max() + 1, y.max() + 1], abs=1)
     assert corners.std(0).min() > 3
+
+
+@pytest.mark.parametrize(
+    "text", ["0\t5\n1\t6", "0\t5\t0017\n1\t6\t0018"], ids=["no paths", "numbers as paths"]
+)
+def test_image_iter_takes_labels_from_a_list_beside_records(text, tmp_path):
+    (listing := tmp_path / "labels.lst").write_text(text)
+    stem = write_records(mx, [png(np.zeros((4, 4, 3), "uint8"))] * 2)
+    files = {"path_imgrec": f"{stem}.rec", "path_imgidx": f"{stem}.idx", "path_imglist": str(listing)}
+    assert labels(mx.image.ImageIter(2, (3, 4, 4), **files)) == [5, 6]

@@ -151,3 +151,10 @@ def test_a_dead_worker_is_an_error():
         assert "lost touch" in pair.run(lose_a_worker, dying=[1])[0]
     finally:
         pair.close()
+
+
+def test_is_capable_on_the_class_and_on_a_store():
+    store, ask = mx.kv.create(), mx.kv.KVStore.is_capable
+    assert ask("optimizer") and ask(store, "optimizer") and store.is_capable("optimizer")
+    with pytest.raises(ValueError, match="'flight'"):
+        ask("flight")

@@ -110,8 +110,6 @@ def test_functions_have_the_parameters_of_mxnet():
         )
         if thing is None or not theirs or (is_operator and hasattr(thing, "__signature__")):
             continue
-        if key == "kvstore:KVStore.is_capable":  # static, as MXNet's own base class declares it
-            theirs = theirs[1:]
         ours = parameters(thing) or []
         takes_any = any(p.kind is p.VAR_KEYWORD for p in inspect.signature(thing).parameters.values())
         for at, (name, default) in enumerate(theirs):

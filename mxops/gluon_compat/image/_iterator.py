@@ -24,14 +24,14 @@ Sample = tuple[NDArray, Any]
 
 
 def _listing(
-    path: Path, rows: Any, dtype: str, needs_paths: bool
+    path: Path, rows: Any, dtype: str, width: int | None
 ) -> list[tuple[Any, tuple[NDArray, str]]] | None:
-    """Keys with their labels and file names."""
+    """Keys with their labels and file names. With records, paths are optional and `width` is a label's."""
     if path:
-        return [
-            (row.key, (nd.array(row.label, dtype=dtype), row.path))
-            for row in read_image_list(path, needs_paths)
-        ]
+        listed = read_image_list(path, needs_paths=width is None)
+        if width and all(not row.path and len(row.label) == width + 1 for row in listed):
+            listed = read_image_list(path)  # the paths are numbers
+        return [(row.key, (nd.array(row.label, dtype=dtype), row.path)) for row in listed]
     if not isinstance(rows, list):
         return None
     entries = []
@@ -99,7 +99,7 @@ class ImageIter(DataIter):
         ]
         self.auglist: Any = CreateAugmenter(data_shape, **kwargs) if aug_list is None else aug_list
 
-        listing = _listing(path_imglist, imglist, dtype, not path_imgrec)
+        listing = _listing(path_imglist, imglist, dtype, label_width if path_imgrec else None)
         self.imglist: Any = None if listing is None else dict(listing)
         self.imgrec: Any = None
         self.imgidx = None

@@ -81,8 +81,9 @@ class KVStore(KVStoreBase):
     def num_workers(self) -> int:
         return 1
 
-    @staticmethod
-    def is_capable(capability: str) -> bool:
+    def is_capable(self: Any = None, capability: Any = None) -> bool:
+        """It may be called on the class, as the base class's static method is."""
+        capability = str(self if capability is None else capability)
         if capability.lower() != KVStoreBase.OPTIMIZER:
             raise ValueError(f"expected the capability '{KVStoreBase.OPTIMIZER}', got {capability!r}")
         return True
