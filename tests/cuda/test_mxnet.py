@@ -19,6 +19,7 @@ ASSUME_THE_CPU = re.compile(
     r"Block__save|Module__shared|Parameter|Constant\(|SequentialModule\(loss='python'"  # as in MXNet
     r"|files\(|.*__getstate__"  # files name the context
     r"|topk\(\[1,2,2,1,2\]"  # torch's top-k leaves the order of ties open
+    r"|relu\(\[nan"  # looking for a NaN would make every step wait for the GPU
 )
 BEYOND_PRETENCE = re.compile(r"from_dlpack|.*SyncBatchNorm")
 
