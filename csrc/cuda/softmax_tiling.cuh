@@ -56,7 +56,7 @@ MXOPS_DEVICE void fill_outside(Extent extent, A* values, A filler) {
 
 // A row stays in the registers of `lanes` threads: part of a warp, or the whole block.
 template <class Pass>
-__global__ void __launch_bounds__(kThreads) held_rows(Pass pass, SoftmaxProblem problem, int lanes) {
+__global__ void __launch_bounds__(kThreads, 2) held_rows(Pass pass, SoftmaxProblem problem, int lanes) {
   __shared__ typename Pass::A partial[kThreads / kWarp];
   const int lane = threadIdx.x & (lanes - 1);
   const RowPacks<Pass::kWidth> row(problem, thread_number() >> (31 - __clz(lanes)), 0, problem.shape.n);
