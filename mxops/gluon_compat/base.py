@@ -9,7 +9,6 @@ import numpy as np
 
 from mxops.gluon_compat._core.dtypes import integer_types, numeric_types
 from mxops.gluon_compat._core.errors import MXNetError, NotImplementedForSymbol, NotSupportedForSparseNDArray
-from mxops.gluon_compat._core.paths import publish as _publish
 
 __all__ = [
     "MXNetError",
@@ -75,6 +74,3 @@ class classproperty:
 
     def __get__(self, instance: object, owner: type) -> Any:
         return self._func(owner)
-
-
-_publish(__name__)

@@ -17,6 +17,19 @@ def python(folder, *arguments, **files):
     )
 
 
+def test_imports_load_only_what_they_need(tmp_path):
+    program = """
+        import sys
+        import mxops.gluon_compat as mx
+        assert {"cpu", "MXNetError"} <= set(dir(mx))
+        assert not [name for name in sys.modules if "gluon_compat._operators" in name]
+        mx.nd, mx.sym, mx.gluon.nn, mx.gluon.data, mx.mod, mx.io
+        print([name for name in ("scipy.sparse", "torch._dynamo", "PIL", "cv2") if name in sys.modules])
+    """
+    run = python(tmp_path, "program.py", program=program)
+    assert run.stdout == "[]\n", run.stderr
+
+
 def test_script_gets_its_arguments_its_folder_and_its_exit_status(tmp_path):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/neighbour.py").write_text("from mxnet import nd\nvalue = nd.ones(3).sum().asscalar()")

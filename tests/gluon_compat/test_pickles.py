@@ -31,6 +31,19 @@ def test_pickles_name_public_modules_and_load_in_a_fresh_process(tmp_path):
     assert output_of(run_python(code)).split()[-1] == str(len(pickles))
 
 
+def test_pickles_name_public_modules_that_are_not_loaded_yet():
+    code = """
+        import pickle
+        from mxops.gluon_compat import nd
+        try:
+            nd.ones(2) + nd.ones(3)
+        except RuntimeError as error:
+            print(pickle.dumps([nd.ones(1), nd.ones(1).context, error], 0).decode("latin-1"))
+    """
+    modules = re.findall(r"cmxops\.gluon_compat(\S*)", output_of(run_python(code)))
+    assert {".base", ".context"} <= set(modules) and not [name for name in modules if "._" in name]
+
+
 @pytest.mark.parametrize(
     "module,name",
     [

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import torch
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.paths import PACKAGE
 from mxops.gluon_compat._core.scopes import Scopes, innermost
 
 _HOST = torch.device("cpu")
@@ -21,6 +22,7 @@ class Context(metaclass=_HasDefault):
     All CPU contexts are torch's one CPU device. They only label arrays, as separate copies.
     """
 
+    __module__ = f"{PACKAGE}.context"  # for pickles, whether or not that is loaded
     _default_ctx: ClassVar[Scopes]
     default_ctx = property(lambda self: current_context())
     devtype2str: ClassVar[dict[int, str]] = {1: "cpu", 2: "gpu", 3: "cpu_pinned", 5: "cpu_shared"}

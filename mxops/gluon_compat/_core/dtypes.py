@@ -1,5 +1,6 @@
 """MXNet's dtypes and storage types: as programs name them, as files number them, and as torch has them."""
 
+import sys
 from typing import Any
 
 import numpy as np
@@ -68,3 +69,8 @@ def from_numpy(values: Any, dtype: torch.dtype) -> Tensor:
     if dtype == torch.bfloat16:
         return from_numpy(values, torch.float32).to(dtype)
     return torch.from_numpy(np.array(values, dtype=NUMPY_TYPES[dtype], order="C"))
+
+
+def is_scipy_sparse(source: Any) -> bool:
+    scipy_sparse = sys.modules.get("scipy.sparse")  # slow to import, and whoever holds a matrix has done so
+    return scipy_sparse is not None and scipy_sparse.issparse(source)

@@ -1,8 +1,12 @@
 """MXNet's errors."""
 
+from mxops.gluon_compat._core.paths import PACKAGE
+
 
 class MXNetError(RuntimeError):
     """An operator or a file was given something that it cannot work with."""
+
+    __module__ = f"{PACKAGE}.base"  # for pickles, whether or not that is loaded
 
 
 class _Unavailable(MXNetError):
@@ -18,8 +22,10 @@ class _Unavailable(MXNetError):
 
 
 class NotImplementedForSymbol(_Unavailable):
+    __module__ = MXNetError.__module__
     _receiver = "a Symbol, which has no values; only an NDArray has"
 
 
 class NotSupportedForSparseNDArray(_Unavailable):
+    __module__ = MXNetError.__module__
     _receiver = "a sparse array; convert it with tostype('default')"

@@ -1,5 +1,6 @@
 """What arrays and symbols share: Python's operators, and methods and functions made from the table."""
 
+import functools
 import inspect
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -119,8 +120,8 @@ def wrong_kind(name: str, item: Expression) -> TypeError:
     return TypeError(f"{name} cannot take this {type(item).__name__}; convert it with {how}()")
 
 
-def describe(function: Callable[..., Any], name: str, op: Operator, extras: Sequence[str]) -> None:
-    """Gives a function that takes `*args, **kwargs` the operator's name and parameters."""
+@functools.cache  # an operator has several names, each in several modules
+def _signature(op: Operator, extras: tuple[str, ...]) -> inspect.Signature:
     parameter = inspect.Parameter
     if op.variadic:
         parameters, kind = [parameter(op.variadic, parameter.VAR_POSITIONAL)], parameter.KEYWORD_ONLY
@@ -131,7 +132,12 @@ def describe(function: Callable[..., Any], name: str, op: Operator, extras: Sequ
     parameters += [
         parameter(key, parameter.KEYWORD_ONLY, default=None) for key in extras if key not in op.inputs
     ]
-    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return inspect.Signature(parameters)
+
+
+def describe(function: Callable[..., Any], name: str, op: Operator, extras: Sequence[str]) -> None:
+    """Gives a function that takes `*args, **kwargs` the operator's name and parameters."""
+    function.__signature__ = _signature(op, tuple(extras))  # type: ignore[attr-defined]
     function.__name__ = function.__qualname__ = name
     function.__doc__ = op.function.__doc__
 

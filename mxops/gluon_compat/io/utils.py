@@ -3,10 +3,10 @@
 from typing import Any
 
 import numpy as np
-import scipy.sparse
 import torch
 
 from mxops.gluon_compat import ndarray as nd
+from mxops.gluon_compat._core.dtypes import is_scipy_sparse
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 
 __all__: list[str] = []
@@ -16,7 +16,7 @@ def _as_array(name: str, values: Any) -> NDArray:
     if isinstance(values, NDArray):
         return values
     try:
-        return nd.sparse.array(values.tocsr()) if scipy.sparse.issparse(values) else nd.array(values)
+        return nd.sparse.array(values.tocsr()) if is_scipy_sparse(values) else nd.array(values)
     except (TypeError, ValueError) as error:
         raise TypeError(f"cannot make an array of '{name}', a {type(values).__name__}: {error}") from None
 

@@ -1,9 +1,9 @@
 """Functions for arrays of any storage type: making, saving and loading them."""
 
-import sys
 from typing import Any
 
 from mxops.gluon_compat._core.context import Context
+from mxops.gluon_compat._core.dtypes import is_scipy_sparse
 from mxops.gluon_compat._core.paths import publish as _publish
 from mxops.gluon_compat.ndarray import _creation, sparse
 from mxops.gluon_compat.ndarray._array import NDArray
@@ -29,10 +29,7 @@ def empty(shape: Any, ctx: Context | None = None, dtype: Any = None, stype: str 
 
 def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> NDArray:
     """A copy. It is float32 unless `dtype` says otherwise or the source is an NDArray or a scipy matrix."""
-    scipy_sparse = sys.modules.get("scipy.sparse")
-    if getattr(source_array, "stype", "default") == "default" and not (
-        scipy_sparse and scipy_sparse.issparse(source_array)
-    ):
+    if getattr(source_array, "stype", "default") == "default" and not is_scipy_sparse(source_array):
         return _creation.array(source_array, ctx, dtype)
     return sparse.array(source_array, ctx, dtype)
 

@@ -1,7 +1,6 @@
 """Functions that make sparse arrays."""
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
@@ -10,20 +9,15 @@ from torch import Tensor
 
 from mxops.gluon_compat._arrays import sparse_layout as _layout
 from mxops.gluon_compat._core.context import Context, current_context
-from mxops.gluon_compat._core.dtypes import from_numpy, torch_dtype
+from mxops.gluon_compat._core.dtypes import from_numpy, is_scipy_sparse, torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat.ndarray import _creation
 from mxops.gluon_compat.ndarray._array import NDArray
 from mxops.gluon_compat.ndarray.sparse._arrays import CLASSES, convert, from_parts
 
 
-def _is_scipy(source: Any) -> bool:
-    scipy_sparse = sys.modules.get("scipy.sparse")
-    return scipy_sparse is not None and scipy_sparse.issparse(source)
-
-
 def _dtype_for(source: Any, dtype: Any) -> torch.dtype:
-    if dtype is None and (isinstance(source, NDArray | np.ndarray) or _is_scipy(source)):
+    if dtype is None and (isinstance(source, NDArray | np.ndarray) or is_scipy_sparse(source)):
         dtype = source.dtype
     return torch_dtype(dtype)
 
@@ -78,7 +72,7 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
         if source_array.stype == "default":
             raise AssertionError("expected a sparse array; convert a dense one with tostype")
         return convert(source_array, source_array.stype, ctx, _dtype_for(source_array, dtype))
-    if not _is_scipy(source_array) or source_array.format != "csr":
+    if not is_scipy_sparse(source_array) or source_array.format != "csr":
         raise ValueError(f"expected a sparse array or a scipy CSR matrix, got {type(source_array).__name__}")
     matrix = source_array
     if not matrix.has_canonical_format:
@@ -88,9 +82,9 @@ def array(source_array: Any, ctx: Context | None = None, dtype: Any = None) -> N
 
 
 def _from_whole(stype: str, source: Any, shape: Any, ctx: Context, dtype: Any) -> NDArray:
-    if getattr(source, "stype", "default") == stype or (stype == "csr" and _is_scipy(source)):
+    if getattr(source, "stype", "default") == stype or (stype == "csr" and is_scipy_sparse(source)):
         _check_shape(source.shape, shape)
-        return array(source.tocsr() if _is_scipy(source) else source, ctx, dtype)
+        return array(source.tocsr() if is_scipy_sparse(source) else source, ctx, dtype)
     if isinstance(source, NDArray) and source.stype != "default":
         raise ValueError(f"cannot make a {stype} array from a {source.stype} one")
     dense = _tensor(source, _dtype_for(source, dtype), ctx)
