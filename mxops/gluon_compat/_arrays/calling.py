@@ -52,6 +52,22 @@ def call(
     return call_dense(kind, op, inputs, attributes, out)
 
 
+def _spared(tensors: list[Tensor], inputs: Sequence[Array], outs: Sequence[Array]) -> list[Tensor]:
+    """With copies of those that are about to be overwritten, since backward needs their values."""
+    written = {id(array) for array in outs}
+    return [t.clone() if id(a) in written else t for a, t in zip(inputs, tensors, strict=True)]
+
+
+def _for_creating(op: Operator, attributes: Attributes, out: Array | None) -> tuple[Context, Attributes]:
+    """The context and attributes of an operator without inputs, which takes what is not given from `out`."""
+    ctx = attributes.get("ctx") or (current_context() if out is None else out._ctx)
+    if "ctx" not in op.parsers:
+        return ctx, attributes
+    like = {} if out is None else {"shape": out.shape, "dtype": out._tensor.dtype}
+    lacking = {key: value for key, value in like.items() if key in op.parsers and not attributes.get(key)}
+    return ctx, attributes | lacking | {"ctx": ctx}
+
+
 def call_dense(
     kind: type[Array], op: Operator, inputs: Sequence[Array], attributes: Attributes, out: Any = None
 ) -> Any:
@@ -63,18 +79,13 @@ def call_dense(
         outs = out if isinstance(out, list | tuple) else [out]
         for array in outs:
             array._check_writable()
-        if origin:  # backward needs the values that are about to be overwritten
-            written = {id(array) for array in outs}
-            tensors = [t.clone() if id(a) in written else t for a, t in zip(inputs, tensors, strict=True)]
+        if origin:
+            tensors = _spared(tensors, inputs, outs)
     if inputs:
-        ctx, kind = inputs[0]._ctx, inputs[0]._result_class
+        first = inputs[0]
+        ctx, kind = first._ctx, first._result_class
     else:
-        ctx = attributes.get("ctx") or (current_context() if out is None else outs[0]._ctx)
-    if not inputs and "ctx" in op.parsers:
-        attributes = attributes | {"ctx": ctx}
-        if out is not None:
-            like = {"shape": outs[0].shape, "dtype": outs[0]._tensor.dtype}
-            attributes |= {key: like[key] for key in like if key in op.parsers and not attributes.get(key)}
+        ctx, attributes = _for_creating(op, attributes, None if out is None else outs[0])
     arguments = op.arrange(tensors, attributes) if op.optional or len(tensors) != len(op.inputs) else tensors
     function = op.function if modes.precision is None else modes.precision.around(op, attributes, op.function)
     try:
@@ -83,12 +94,18 @@ def call_dense(
         raise failure(op.name, error) from error
     sources = origin and [array._origin or id(array) for array in inputs]
     if isinstance(result, Tensor):
-        arrays = [new_result(kind, result, tensors, ctx, origin and [*origin, (op, attributes, sources, 0)])]
+        array = new_result(kind, result, tensors, ctx, origin and [*origin, (op, attributes, sources, 0)])
+        if out is None:
+            return array
+        arrays = [array]
     else:
-        origins = (origin and [*origin, (op, attributes, sources, at)] for at in range(len(result)))
-        arrays = [new_result(kind, tensor, tensors, ctx, next(origins)) for tensor in result]
-    if out is None:
-        return arrays[0] if len(arrays) == 1 else arrays
+        arrays = []
+        # A comprehension would turn these locals into cells, which slows every call before Python 3.12.
+        for at, tensor in enumerate(result):
+            made_by = origin and [*origin, (op, attributes, sources, at)]
+            arrays.append(new_result(kind, tensor, tensors, ctx, made_by))
+        if out is None:
+            return arrays[0] if len(arrays) == 1 else arrays
     if len(outs) != len(arrays):
         raise MXNetError(f"{op.name}: expected {len(arrays)} arrays as out, got {len(outs)}")
     for target, array in zip(outs, arrays, strict=True):
