@@ -106,9 +106,8 @@ def with_lightning(network, data, folder, steps):
 def train_and_resume(library, folder):
     rank = str(dist.get_rank())
     os.environ.update(RANK=rank, LOCAL_RANK=rank, WORLD_SIZE="2", LOCAL_WORLD_SIZE="2", OMP_NUM_THREADS="1")
-    os.environ.update(
-        MASTER_ADDR="127.0.0.1", MASTER_PORT="1", HF_HUB_OFFLINE="1"
-    )  # the group exists already
+    # The group exists already, so nothing connects to this port.
+    os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT="1", HF_HUB_OFFLINE="1")
     data = torch.randn(32, 80)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

@@ -9,9 +9,8 @@ import torch
 def _without_arguments(module, base):
     for name in module.__all__:
         kind = getattr(module, name)
-        if (
-            inspect.isclass(kind) and issubclass(kind, base) and name != "TopKAccuracy"
-        ):  # it refuses its default
+        # TopKAccuracy refuses its default.
+        if inspect.isclass(kind) and issubclass(kind, base) and name != "TopKAccuracy":
             parameters = inspect.signature(kind).parameters.values()
             if all(p.default is not p.empty or p.kind is p.VAR_KEYWORD for p in parameters):
                 yield name, kind()

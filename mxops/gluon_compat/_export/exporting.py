@@ -200,9 +200,8 @@ def convert(
         candidates = [] if wanted == set() else free_axes(checkpoint, shapes)
         candidates = [one for one in candidates if wanted is None or wanted & one.axes.items()]
         tried = trial_shapes(checkpoint, shapes, candidates)[0]
-        checking.expected(
-            checkpoint, examples(checkpoint, tried, job.dtypes)
-        )  # its errors are clearer than torch's
+        # Our own run comes first, since its errors are clearer than torch's.
+        checking.expected(checkpoint, examples(checkpoint, tried, job.dtypes))
         content, free, check = job.best(shapes, candidates, GUESSED in sources.values())
     if fixed := (wanted or set()) - {pair for one in free for pair in one.axes.items()}:
         raise MXNetError(f"cannot keep these axes of the inputs free: {sorted(fixed)}")

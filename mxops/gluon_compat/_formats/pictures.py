@@ -110,21 +110,26 @@ def decode(content: bytes, flag: int, to_rgb: bool, source: str, upright: bool) 
     return pixels if to_rgb else _swap_red_and_blue(pixels)
 
 
+def _plain_header(content: bytes) -> bytes | None:
+    """The start of a JPEG file that needs neither turning nor Pillow's checks."""
+    match = _ORDINARY_JPEG.match(content)
+    return match[0] if match and b"Exif" not in match[0] else None
+
+
 def decode_records(contents: Sequence[bytes], flag: int, sources: Sequence[str]) -> list[np.ndarray]:
     """Upright, in RGB, with an axis of channels. Little runs between two files, since that holds the GIL."""
     turbo = accelerator("simplejpeg") if flag == _COLOUR else None
-    images, head = [], b"\xff" * 9
+    images, header = [], None
     for content, source in zip(contents, sources, strict=True):
-        if turbo and not content.startswith(head):
-            match = _ORDINARY_JPEG.match(content)
-            head = match[0] if match and b"Exif" not in match[0] else head
-        try:
-            pixels = turbo.decode_jpeg(content) if turbo and content.startswith(head) else None
-        except ValueError:  # Pillow names the fault, or reads past it as MXNet does
-            pixels = None
-        images.append(
-            np.atleast_3d(decode(content, flag, True, source, upright=True)) if pixels is None else pixels
-        )
+        if turbo and not (header and content.startswith(header)):  # most files start as the last did
+            header = _plain_header(content)
+        if turbo and header:
+            try:
+                images.append(turbo.decode_jpeg(content))
+                continue
+            except ValueError:  # Pillow names the fault, or reads past it as MXNet does
+                pass
+        images.append(np.atleast_3d(decode(content, flag, True, source, upright=True)))
     return images
 
 

@@ -121,9 +121,8 @@ class Operator:
     ) -> list[_Item | None]:
         names = list(self.input_names(self.parse(given)))[first:]
         if not names or (list(by_name) == [self.variadic] and self.variadic not in names):
-            return [
-                by_name[key] for key in sorted(by_name, key=lambda key: (len(key), key))
-            ]  # arg0, arg1, ...
+            # In the order arg0, arg1, ..., arg10.
+            return [by_name[key] for key in sorted(by_name, key=lambda key: (len(key), key))]
         if unknown := by_name.keys() - names:
             raise MXNetError(f"{self.name}: expected inputs among {names}, got {sorted(unknown)}")
         return list(map(by_name.get, names))

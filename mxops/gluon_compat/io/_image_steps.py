@@ -29,9 +29,8 @@ def _to_bytes(values: Tensor) -> Pixels:
 
 def resized(image: Pixels, width: int, height: int, options: RecordOptions, random: Random) -> Pixels:
     method = choose_method(options.inter_method, (*image.shape[:2], height, width), random.randint)
-    if method not in (CUBIC, LANCZOS) and (
-        opencv := accelerator("cv2")
-    ):  # those two round as MXNet's did not
+    # With these two, today's OpenCV does not round as MXNet's did.
+    if method not in (CUBIC, LANCZOS) and (opencv := accelerator("cv2")):
         return np.atleast_3d(opencv.resize(image, (width, height), interpolation=method))
     return resize(torch.from_numpy(image), size=(width, height), interp=method).numpy()
 
@@ -42,11 +41,11 @@ def with_shorter_side(image: Pixels, options: RecordOptions, random: Random) -> 
 
 
 def placed(image: Pixels, top: int, left: int, height: int, width: int, fill: int) -> Pixels:
-    """On a plain canvas of that height and width."""
-    rows, columns, channels = image.shape
-    canvas = np.empty((height, width, channels), np.uint8)
+    """On a plain canvas of that height and width. It also takes a stack of images."""
+    *count, rows, columns, channels = image.shape
+    canvas = np.empty((*count, height, width, channels), np.uint8)
     canvas.fill(min(max(fill, 0), 255))
-    canvas[top : top + rows, left : left + columns] = image
+    canvas[..., top : top + rows, left : left + columns, :] = image
     return canvas
 
 
@@ -177,15 +176,12 @@ def cropped_together(images: Sequence[Pixels], options: ImageOptions, random: Ra
     below, beside = rows + 2 * pad - options.data_shape[1], columns + 2 * pad - options.data_shape[2]
     if not options.only_crops or min(below, beside) < 0 or len({image.shape for image in images}) > 1:
         return None
-    count, fill = len(images), min(max(options.fill_value, 0), 255)
-    canvas = np.full((count, rows + 2 * pad, columns + 2 * pad, channels), fill, np.uint8)
-    canvas[:, pad : pad + rows, pad : pad + columns] = images
+    count = len(images)
+    canvas = placed(np.asarray(images), pad, pad, rows + 2 * pad, columns + 2 * pad, options.fill_value)
     places: Any = below // 2, beside // 2
     if options.rand_crop:
-        places = np.frombuffer(random.randbytes(8 * count), np.uint32).reshape(2, -1) % [
-            [below + 1],
-            [beside + 1],
-        ]
+        down, across = np.frombuffer(random.randbytes(8 * count), np.uint32).reshape(2, -1)
+        places = down % (below + 1), across % (beside + 1)
     shape = count, below + 1, beside + 1, *options.data_shape[1:], channels
     windows = np.ndarray(shape, np.uint8, canvas, strides=canvas.strides[:3] + canvas.strides[1:])
     return windows[np.arange(count), places[0], places[1]]

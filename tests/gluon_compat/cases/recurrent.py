@@ -152,12 +152,13 @@ def make_cell(mx, subject, variant=""):
         return makers[subject]()
 
 
+# These are compared in predict mode.
 RANDOM = (
     "DropoutCell",
     "ZoneoutCell",
     "VariationalDropoutCell",
     "SequentialRNNCell",
-)  # compared in predict mode
+)
 CELLS = [
     {"subject": subject}
     for subject in (

@@ -35,9 +35,8 @@ def arange_like(
     return (counts * int(step) + int(start)).to(data.dtype).reshape(shape)
 
 
-@operator(
-    "_contrib_boolean_mask", free_inputs=["index"], meta=lambda data, index, **attributes: data
-)  # the most rows that it can give
+# Its inferred shape has the most rows that it can give.
+@operator("_contrib_boolean_mask", free_inputs=["index"], meta=lambda data, index, **attributes: data)
 def boolean_mask(data: Tensor, index: Tensor, *, axis: int = 0) -> Tensor:
     """The rows whose `index` is not 0."""
     if axis != 0:

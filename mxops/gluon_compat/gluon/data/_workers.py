@@ -147,10 +147,8 @@ class WorkerPool:
         return is_ours and all(worker.process.is_alive() for worker in self._workers)
 
     def submit(self, indices: Sequence[Any], seed: int) -> Result:
-        result, pickled = (
-            Result(self),
-            pickle.dumps(indices),
-        )  # a queue would pickle in a thread, and lose errors
+        result = Result(self)
+        pickled = pickle.dumps(indices)  # a queue would pickle in a thread, and lose errors
         with self._lock:
             self._check_running()
             self._backlog.append((self._submitted % self._capacity, seed, pickled))

@@ -63,9 +63,8 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
             self._resume(estimator)
 
     def _resume(self, estimator: Any) -> None:
-        pattern = re.compile(
-            rf"({re.escape(self.model_prefix)}-epoch(\d+)batch(\d+))\.states"
-        )  # written last
+        # The states are written last, so they mark a whole checkpoint.
+        pattern = re.compile(rf"({re.escape(self.model_prefix)}-epoch(\d+)batch(\d+))\.states")
         found = [
             (int(m[2]), int(m[3]), m[1]) for m in map(pattern.fullmatch, os.listdir(self.model_dir)) if m
         ]
