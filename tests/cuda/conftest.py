@@ -1,6 +1,8 @@
 import pytest
 import torch
 
+import mxops.gluon_compat as mx
+
 
 @pytest.fixture(scope="session")
 def gpu(request):
@@ -22,3 +24,8 @@ def real_gpu(gpu):
     if gpu.type != "cuda":
         pytest.skip("needs a real GPU")
     return gpu
+
+
+@pytest.fixture
+def ctx(gpu):
+    return mx.cpu() if gpu.type == "cpu" else mx.gpu(0)

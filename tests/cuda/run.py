@@ -23,7 +23,15 @@ KERNEL_FILES = [
     "tests/ddp/test_codes.py",
 ]
 # With the number of processes that share each.
-GPU_FILES = {"accelerate": 1, "kvstore": 1, "operators": 2, "programs": 2, "hook": 1, "mxnet": 4}
+GPU_FILES = {
+    "accelerate": 1,
+    "crossing": 1,
+    "kvstore": 1,
+    "operators": 2,
+    "programs": 2,
+    "hook": 1,
+    "mxnet": 4,
+}
 GRACE_SECONDS = 15
 SUMMARY_CHARACTERS = 6000
 

@@ -16,7 +16,7 @@ def on_a_pretend_gpu(*words, prelude=""):
 
 
 def test_the_mxnet_interface_works_on_a_pretend_gpu():
-    files = [f"tests/cuda/test_{name}.py" for name in ("mxnet", "kvstore", "programs")]
+    files = [f"tests/cuda/test_{name}.py" for name in ("mxnet", "crossing", "kvstore", "programs")]
     # The other programs would only repeat the recorded cases.
     chosen = "not test_program_prints or cnn_batchnorm or sparse_linear"
     assert " passed" in output_of(on_a_pretend_gpu(*files, "-k", chosen))
@@ -28,5 +28,6 @@ def test_a_pretend_gpu_catches_planted_faults():
         "mx.image.RandomGrayAug.__call__ = lambda self, src: mx.nd.dot(src, self.mat)\n"
         "mx.nd.NDArray.asnumpy = lambda self: self._tensor.numpy()"
     )
-    result = on_a_pretend_gpu("tests/cuda/test_mxnet.py", "-k", "augmenters or hawkes", prelude=prelude)
+    files = "tests/cuda/test_mxnet.py", "tests/cuda/test_crossing.py"
+    result = on_a_pretend_gpu(*files, "-k", "augmenters or hawkes", prelude=prelude)
     assert "2 failed" in result.stdout and "type tensor to numpy" in result.stdout
