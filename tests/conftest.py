@@ -1,4 +1,5 @@
 import contextlib
+import gc
 
 import pytest
 import torch
@@ -44,6 +45,10 @@ def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.name != "test_install.py")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk all the tests and their cases
+
+
 @pytest.fixture(autouse=True)
 def isa(request, monkeypatch):
     before = native.isa()
@@ -64,6 +69,7 @@ def device(request):
 @pytest.fixture(autouse=True)
 def seed_and_threads():
     threads = torch.get_num_threads()
-    torch.manual_seed(0)
+    # torch.manual_seed formats a stack trace for each kind of device, which takes longer than most tests.
+    (torch if torch.cuda.is_available() else torch.default_generator).manual_seed(0)
     yield
     torch.set_num_threads(threads)

@@ -31,6 +31,7 @@ def _serve(rank, size, folder, timeout, backend, pipe):
         try:
             modules[path] = modules.get(path) or runpy.run_path(path)
             gc.collect()  # the last job's models and scalers
+            gc.freeze()  # walking torch's own objects would take most of each test
             torch.manual_seed(0)
             pipe.send((True, modules[path][name](*args)))
         except BaseException:

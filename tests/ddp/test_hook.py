@@ -122,6 +122,7 @@ def test_unused_parameters(ranks, threshold, skip):
 
 
 def join(threshold):
+    gc.unfreeze()  # or the hook would warn of that
     model, state = hooked(module := given(), CompressionState(threshold=threshold))
     ledger = Ledger(module, state)
     with Join([model]), warnings.catch_warnings():
