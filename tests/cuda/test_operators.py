@@ -1,11 +1,11 @@
-"""What only a GPU can show of the operators: streams, graphs, autocast and large sizes."""
+"""What only a GPU can show of the operators: streams, graphs, autocast and 64-bit offsets."""
 
 import pytest
 import torch
 
 import mxops
 
-from support import assert_identical, assert_near, each_float
+from support import assert_identical
 
 pytestmark = pytest.mark.usefixtures("real_gpu")
 
@@ -133,52 +133,3 @@ def test_a_captured_training_step_matches_an_eager_one():
     x.normal_()
     graph.replay()
     assert_identical(result, gradient())
-
-
-# The launch depends on the length of a row, its alignment, and whether the rows fill the device.
-LENGTHS = [3, 10, 31, 64, 197, 1000, 2048, 4099, 12_000, 32_000, 50_257, 151_936, 600_001, 3_000_000]
-
-
-@each_float
-@pytest.mark.parametrize("n,inner", [(n, inner) for n in LENGTHS for inner in (1, 7, 256) if n * inner < 5e7])
-def test_softmax_at_sizes_that_fill_the_device(n, inner, dtype):
-    for elements in 1, 20_000_000:
-        x = 3 * torch.randn(-(-elements // (n * inner)), n, inner, device="cuda", dtype=dtype)
-        grad = torch.randn_like(x)
-        for ours, name in (mxops.fast_softmax, "softmax"), (mxops.fast_log_softmax, "log_softmax"):
-            y = ours(x.requires_grad_(), 1)
-            # Along the last axis torch's kernel is quicker, and sums more exactly.
-            want = getattr(x.detach().double().transpose(1, 2), name)(2).transpose(1, 2)
-            assert_near(y, want, atol=(name == "log_softmax") * 20 * torch.finfo(dtype).eps, slack=2)
-            wide_y, wide_grad = y.detach().double(), grad.double()
-            want = (
-                wide_y * (wide_grad - (wide_grad * wide_y).sum(1, True))
-                if name == "softmax"
-                else wide_grad - wide_y.exp() * wide_grad.sum(1, True)
-            )
-            assert_near(torch.autograd.grad(y, x, grad)[0], want, atol=1e-5 * want.abs().max())
-
-
-@each_float
-@pytest.mark.parametrize("n", LENGTHS)
-@pytest.mark.parametrize("values", ["random", "ascending", "few"])
-def test_topk_at_sizes_that_fill_the_device(n, values, dtype):
-    for rows in (1, -(-6_000_000 // n)):
-        x = torch.randn(rows, n, device="cuda").to(dtype)
-        x = {"random": x, "ascending": x.sort().values, "few": x.round()}[values]
-        want = x.sort(descending=True, stable=True)
-        for k in {min(n, k) for k in (1, 5, 50, 300, 2000, n // 2)}:
-            assert_identical(tuple(mxops.topk(x, k)), (want.values[:, :k], want.indices[:, :k]))
-
-
-@pytest.mark.parametrize("width", [1, 3, 16, 64, 100, 512])
-@pytest.mark.parametrize("transpose", [False, True])
-def test_sparse_products_with_a_few_very_long_rows(width, transpose):
-    size, entries = 50_000, 1_000_000
-    places = (torch.rand(2, entries, device="cuda") ** 6 * size).long()
-    a = torch.sparse_coo_tensor(places, torch.randn(entries, device="cuda"), (size, size)).coalesce()
-    b = torch.randn(size, width, device="cuda")
-    want = (a.t() if transpose else a).double() @ b.double()
-    got = mxops.sparse_dot(a.to_sparse_csr(), b, transpose)
-    assert_near(got, want, atol=1e-6 * want.abs().max())
-    assert_identical(mxops.sparse_dot(a.to_sparse_csr(), b, transpose), got)

@@ -44,9 +44,10 @@ def test_every_step_names_files_that_exist(stage):
 
 
 @pytest.mark.slow
-def test_kernel_tests_run_through_the_script(tmp_path):
-    command = [sys.executable, SCRIPT, "tests", "--device", "cpu", "--only", "two_bit", "--logs", tmp_path]
-    assert " passed" in output_of(run(command)) and " passed" in (tmp_path / "ops-two_bit.log").read_text()
+@pytest.mark.parametrize("step", ["ops-two_bit", "cuda-accelerate-0", "cuda-sizes-0"])
+def test_steps_run_through_the_script(step, tmp_path):
+    command = [sys.executable, SCRIPT, "tests", "--device", "cpu", "--only", step, "--logs", tmp_path]
+    assert " passed" in output_of(run(command)) and " passed" in (tmp_path / f"{step}.log").read_text()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
