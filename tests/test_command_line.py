@@ -71,6 +71,22 @@ def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
     assert status == 1 and "wrong result" in errors and "fast_exp" not in table
 
 
+def test_softmax_is_not_blamed_for_torchs_rounding(command, monkeypatch):
+    exact = torch.log_softmax
+    monkeypatch.setattr(
+        torch, "log_softmax", lambda x, dim: exact(x, dim) + 1e-4 * (x.dtype == torch.float32)
+    )
+    assert command("bench", "fast_log_softmax", "--seconds", 0.001)[0] == 0
+    monkeypatch.setattr(mxops, "fast_log_softmax", torch.log_softmax)
+    assert "wrong result" in command("bench", "fast_log_softmax")[2]
+
+
+def test_long_times_keep_their_columns(command, monkeypatch):
+    times = dict.fromkeys(["mxops", "copy", "torch"], 123456789.0)
+    monkeypatch.setattr("mxops._bench.measuring.microseconds_per_call", lambda *_: times)
+    assert command("bench", "fast_exp")[1].split().count("123456789.0") == 3
+
+
 def test_a_case_that_fails_spoils_only_itself(command, monkeypatch, tmp_path):
     def spoil_the_process(x):
         monkeypatch.setattr(mxops, "quantize_2bit", spoil_the_process)

@@ -42,6 +42,11 @@ def _with_backward(function: Callable[[Tensor], Tensor], x: Tensor, grad: Tensor
 def _softmax(name: str, shape: Shape, dim: int = -1, dtype: torch.dtype = torch.float32) -> Case:
     x = 3 * torch.randn(shape, dtype=dtype)
     others = {"torch": partial(getattr(torch, name), x, dim)}
+
+    def check(ours: Tensor, _: Tensor) -> None:
+        # On long rows, torch's float32 result is itself outside the tolerance.
+        torch.testing.assert_close(ours, getattr(torch, name)(x.double(), dim).to(dtype))
+
     return Case(
         f"{_label(x)} dim={dim}",
         partial(getattr(mxops, f"fast_{name}"), x, dim),
@@ -49,6 +54,7 @@ def _softmax(name: str, shape: Shape, dim: int = -1, dtype: torch.dtype = torch.
         | peers.on_arrays("scipy", partial(getattr(scipy.special, name), axis=dim), x)
         | peers.onnxruntime(name.title().replace("_", ""), x, axis=dim),
         x,
+        check,
     )
 
 

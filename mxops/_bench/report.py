@@ -9,7 +9,7 @@ from mxops._bench.timing import Result
 _COLUMNS = {"mxops": 9, "copy": 9, "torch": 9}
 HEADER = (
     f"{'operator':18}{'case':31}"
-    + "".join(f"{name:>{width}}" for name, width in _COLUMNS.items())
+    + "".join(f" {name:>{width}}" for name, width in _COLUMNS.items())
     + f"{'vs torch':>10}{'vs best':>9}  others"
 )
 
@@ -22,7 +22,7 @@ def row(result: Result) -> str:
         others += f" (peak MB: {peaks})"
     return (
         f"{result.op:18}{result.case:31}"
-        + "".join(f"{times[name]:{width}.1f}" for name, width in _COLUMNS.items())
+        + "".join(f" {times[name]:{width}.1f}" for name, width in _COLUMNS.items())
         + f"{result.speedup('torch'):9.2f}x{result.speedup(result.best_peer):8.2f}x  {others}"
     ).rstrip()
 
