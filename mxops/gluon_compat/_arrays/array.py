@@ -180,12 +180,13 @@ class Array(Expression):
 
     def _receive_gradient(self, gradient: Tensor | None, adds: bool) -> None:
         """On a gradient buffer. None is zeros, and a sparse COO tensor is rows."""
-        if not adds and (gradient is None or gradient.is_sparse):
+        if not (adds or gradient is None or gradient.is_sparse):
+            self._tensor.copy_(gradient)
+            return
+        if not adds:
             self._tensor.zero_()
         if gradient is not None:
-            if gradient.dtype is not self._tensor.dtype:  # from a shadow
-                gradient = gradient.to(self._tensor.dtype)
-            (self._tensor.add_ if adds or gradient.is_sparse else self._tensor.copy_)(gradient)
+            self._tensor.add_(gradient.to(self._tensor.dtype))  # a shadow's has another dtype
 
     def backward(
         self, out_grad: "Array | None" = None, retain_graph: bool = False, train_mode: bool = True

@@ -246,10 +246,11 @@ class Trainer:
             while len(work) < len(copies):  # after reset_ctx
                 self._updaters.append(Updater(self._optimizer))
                 work.append(([], [], []))
-            for (indices, grads, weights), weight, grad in zip(work, copies, param._grad, strict=False):
+            for at, weight in enumerate(copies):
                 if weight._fresh_grad:
+                    indices, grads, weights = work[at]
                     indices.append(index)
-                    grads.append(grad)
+                    grads.append(param._grad[at])
                     weights.append(weight)
                 elif not ignore_stale_grad:
                     raise UserWarning(
