@@ -23,7 +23,7 @@ Shape = tuple[int, ...]
 class Case:
     label: str
     ours: Call
-    peers: dict[str, Call]  # the result of "torch" is the reference
+    peers: dict[str, Call]  # `check` gets our result and that of "torch"
     moved: Tensor  # the largest dense operand or result, a copy of which is timed too
     check: Callable[[Any, Any], None] = torch.testing.assert_close
     around_ours: Callable[[], AbstractContextManager[Any]] = nullcontext

@@ -186,7 +186,9 @@ class Array(Expression):
         if not adds:
             self._tensor.zero_()
         if gradient is not None:
-            self._tensor.add_(gradient.to(self._tensor.dtype))  # a shadow's has another dtype
+            if gradient.dtype is not self._tensor.dtype:  # from a shadow
+                gradient = gradient.to(self._tensor.dtype)
+            self._tensor.add_(gradient)
 
     def backward(
         self, out_grad: "Array | None" = None, retain_graph: bool = False, train_mode: bool = True

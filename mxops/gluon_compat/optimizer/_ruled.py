@@ -53,9 +53,7 @@ def _arrays_in(state: Any) -> Sequence[NDArray]:
 
 def _memory(array: NDArray, copies: list[tuple[NDArray, NDArray]]) -> Tensor:
     """What to update in place. For CSR that is a dense copy, which joins those that are written back."""
-    if array.stype == "default":
-        return array._tensor
-    if array.stype == "row_sparse":
+    if array.stype != "csr":
         return all_rows(array)
     copies.append((array, array.tostype("default")))
     return all_rows(copies[-1][1])
