@@ -11,7 +11,7 @@ from mxops.gluon_compat._arrays import backward as _backward
 from mxops.gluon_compat._arrays.array import new_array, new_recorded
 from mxops.gluon_compat._arrays.calling import new_result, unwrap
 from mxops.gluon_compat._arrays.replay import graph_of
-from mxops.gluon_compat._arrays.tape import Variable
+from mxops.gluon_compat._arrays.tape import Losses, Variable, walk
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat.ndarray._array import NDArray
@@ -148,7 +148,13 @@ def grad(
     marks = [array._origin for array in arrays if type(array._origin) is Variable]
     if len(marks) != len(arrays):
         raise MXNetError("grad: call attach_grad() on each variable before recording")
-    sources = [array._origin for array in (*heads, *weights) if array is not None and array._origin]
+    sources: list[Any] = [
+        array._origin for array in (*heads, *weights) if array is not None and array._origin
+    ]
+    if create_graph:
+        reached, _, losses = walk(sources)
+        if losses:  # a gradient depends on what the loss was made from, and must not set it off again
+            sources = [*reached]
     retains = create_graph if retain_graph is None else retain_graph
     pairs = _backward.gradients(heads, weights, marks, retains or create_graph, create_graph, train_mode)
     results = []
@@ -216,6 +222,7 @@ class Function:
             return results
         outputs = _as_list(results)
         nodes = _FunctionNode.apply(self, outputs, *tensors)
+        origin.append(Losses(nodes))
         arrays = [
             new_result(output._kind, node, tensors, output._ctx, origin[:])
             for node, output in zip(nodes, outputs, strict=True)

@@ -8,6 +8,7 @@ from torch import Tensor
 from mxops.gluon_compat._arrays.tape import Recorded, Variable, walk
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._operators.losses import tied
 from mxops.gluon_compat._operators.shadows import shadow_of
 from mxops.gluon_compat._operators.table import failure
 
@@ -35,21 +36,24 @@ def gradients(
             "backward: the array is not in a recorded graph. Compute it inside autograd.record(), from "
             "arrays that have gradients attached. To go through one graph twice, pass retain_graph=True."
         )
-    reached, steps = walk(head._origin for head in heads)
+    reached, steps, losses = walk(head._origin for head in heads)
     if variables is None:
         variables = reached
     elif not set(variables) <= set(reached):
         raise MXNetError("grad: the heads do not depend on one of the variables")
     live = [
-        (head, weight)
+        (shadow_of(head._node), _seed(head, weight, create_graph))
         for head, weight in zip(heads, weights, strict=True)
         if shadow_of(head._node).requires_grad
     ]
+    if losses:
+        with torch.enable_grad():
+            if (knot := tied(torch.zeros(()), *losses)).requires_grad:
+                live.append((knot, torch.zeros(())))
     wanted = [variable for variable in variables if variable.leaf.requires_grad]
     found: dict[Variable, Tensor | None] = {}
     if live and wanted:
-        nodes = tuple(shadow_of(head._node) for head, _ in live)
-        seeds = tuple(_seed(head, weight, create_graph) for head, weight in live)
+        nodes, seeds = zip(*live, strict=True)
         leaves = tuple(variable.leaf for variable in wanted)
         before = modes.recording, modes.training
         modes.recording, modes.training = create_graph, train_mode

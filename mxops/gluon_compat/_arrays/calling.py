@@ -6,11 +6,13 @@ from typing import Any
 from torch import Tensor
 
 from mxops.gluon_compat._arrays.array import Array, SparseArrays, new_array, new_recorded
+from mxops.gluon_compat._arrays.tape import Losses
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.unstable import shares_memory
 from mxops.gluon_compat._graph.expression import describe
+from mxops.gluon_compat._graph.lowering import as_tuple
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
 
 
@@ -93,6 +95,8 @@ def call_dense(
     except INPUT_ERRORS as error:
         raise failure(op.name, error) from error
     sources = origin and [array._origin or id(array) for array in inputs]
+    if origin and op.is_loss:
+        origin.append(Losses(as_tuple(result)))
     if isinstance(result, Tensor):
         array = new_result(kind, result, tensors, ctx, origin and [*origin, (op, attributes, sources, 0)])
         if out is None:

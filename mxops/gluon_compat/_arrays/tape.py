@@ -4,6 +4,7 @@ torch computes the gradients. But MXNet also writes zeros to a variable that is 
 `argmax`, and treats results as constants once backward has freed their graph. So each recorded array has an
 origin: a `Variable`, or a list of its inputs' origins that backward empties. Such a list may end in a note
 for `get_symbol`: a tuple of what was called, its attributes, each input's origin or id, and which result.
+It may also hold `Losses`.
 """
 
 from collections.abc import Iterable
@@ -24,6 +25,10 @@ class Variable:
         self.fresh = False  # whether backward has written since an optimizer last read
 
 
+class Losses(list[Tensor]):
+    """Results whose derivatives run in any backward that passes this step, even if no gradient does."""
+
+
 Origin = Variable | list[Any] | None
 
 
@@ -39,10 +44,11 @@ class Recorded(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
 
-def walk(origins: Iterable[Origin]) -> tuple[list[Variable], list[list[Any]]]:
-    """The variables and the steps that lead to these origins, each once."""
+def walk(origins: Iterable[Origin]) -> tuple[list[Variable], list[list[Any]], list[Tensor]]:
+    """The variables, the steps and the losses that lead to these origins, each once."""
     variables: dict[Variable, None] = {}
     steps: dict[int, list[Any]] = {}
+    losses: list[Tensor] = []
     pending: list[Any] = list(origins)
     while pending:
         origin = pending.pop()
@@ -50,9 +56,12 @@ def walk(origins: Iterable[Origin]) -> tuple[list[Variable], list[list[Any]]]:
             variables[origin] = None
         elif type(origin) is tuple:
             continue
+        elif type(origin) is Losses:
+            steps[id(origin)] = origin
+            losses += origin
         elif not origin:
             raise MXNetError("an earlier backward has freed part of this graph; give it retain_graph=True")
         elif id(origin) not in steps:
             steps[id(origin)] = origin
             pending += origin
-    return list(variables), list(steps.values())
+    return list(variables), list(steps.values()), losses

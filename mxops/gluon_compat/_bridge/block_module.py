@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat import autograd
-from mxops.gluon_compat._arrays.tape import Variable
+from mxops.gluon_compat._arrays.tape import Variable, walk
 from mxops.gluon_compat._bridge.sharing import Lent, Link
 from mxops.gluon_compat._bridge.tracing import Trace
 from mxops.gluon_compat._core.context import Context, context_of
@@ -21,6 +21,7 @@ from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
 from mxops.gluon_compat._core.paths import PACKAGE, publish
 from mxops.gluon_compat._graph.nodes import in_order
+from mxops.gluon_compat._operators.losses import tied
 from mxops.gluon_compat._operators.precision import as_in_torch
 from mxops.gluon_compat.gluon.block import Block, HybridBlock, SymbolBlock
 from mxops.gluon_compat.gluon.nn import Sequential
@@ -162,7 +163,9 @@ def _as_tensor(value: Any) -> Any:
         return value
     if value.stype != "default":
         value = value.tostype("default")
-    return value._node if modes.recording and value._origin else value._dense().detach()
+    if modes.recording and value._origin:
+        return tied(value._node, *walk([value._origin])[2])
+    return value._dense().detach()
 
 
 class BlockModule(torch.nn.Module):

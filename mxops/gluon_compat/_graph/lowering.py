@@ -1,5 +1,6 @@
 """Turns a graph into one Python function on bare tensors."""
 
+import itertools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
+from mxops.gluon_compat._operators.losses import tied
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, failure
 
 Lowered = Callable[..., tuple[Tensor, ...]]
@@ -23,11 +25,27 @@ def call_attributes(node: Node) -> Attributes:
     return node.attributes | {"subgraphs": [lower(heads) for heads in node.subgraphs]}
 
 
+def is_loss(node: Node) -> bool:
+    return bool(node.op and node.op.is_loss) or any(
+        is_loss(inner) for heads in node.subgraphs for inner in in_order(heads)
+    )
+
+
+def _losses_behind(steps: Sequence[Node]) -> dict[Node, dict[Entry, None]]:
+    """For each node that has any, the results of the losses that it is or depends on."""
+    behind: dict[Node, dict[Entry, None]] = {}
+    for node in steps:
+        found = dict.fromkeys(loss for source, _ in node.inputs for loss in behind.get(source, ()))
+        if found := found | dict.fromkeys(node.results() if is_loss(node) else ()):
+            behind[node] = found
+    return behind
+
+
 class _Writer:
     """The source holds only names made up here and the operators' own keywords, never text from a graph."""
 
     def __init__(self) -> None:
-        self.constants: dict[str, Any] = {"as_tuple": as_tuple}
+        self.constants: dict[str, Any] = {"as_tuple": as_tuple, "tied": tied}
         self.names: dict[Entry, str] = {}
 
     def constant(self, value: Any) -> str:
@@ -42,6 +60,9 @@ class _Writer:
 
     def listed(self, entries: Sequence[Entry | None]) -> str:
         return "".join(f"{self.names[entry] if entry else None}, " for entry in entries)
+
+    def result(self, entry: Entry, losses: Sequence[Entry]) -> str:
+        return f"tied({self.listed([entry, *losses])}), " if losses else self.listed([entry])
 
     def statement(self, node: Node, attributes: Attributes, owns_input: bool) -> str:
         op = node.op
@@ -73,7 +94,9 @@ def lower(
     steps = [node for node in nodes if node.op]
     parameters = "".join(writer.declare(node) for node in nodes if node.op is None)
     last_user = {entry: node for node in steps for entry in node.inputs if entry[0].op}
-    for entry in heads:
+    behind = _losses_behind(steps)
+    losses = {entry: [loss for loss in behind.get(entry[0], ()) if loss != entry] for entry in heads}
+    for entry in itertools.chain(heads, *losses.values()):
         last_user.pop(entry, None)
     users = Counter(entry for node in steps for entry in node.inputs)
     lines = [f"def graph({parameters}):"]
@@ -87,7 +110,7 @@ def lower(
             users[entry] == 1 and entry[0].op and entry[0].op.has_fresh_result for entry in finished
         )
         lines.append(f"    {writer.statement(node, attributes, owns_input)}{release}")
-    lines.append(f"    return ({writer.listed(heads)})")
+    lines.append(f"    return ({''.join(writer.result(entry, losses[entry]) for entry in heads)})")
     exec(compile("\n".join(lines), "<mxops graph>", "exec"), writer.constants)
     graph = writer.constants.pop("graph")
 

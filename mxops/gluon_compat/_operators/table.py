@@ -62,6 +62,8 @@ class Operator:
     result_dtypes: torch.dtype | Callable[[Attributes, Any], Sequence[torch.dtype | None]] | None = None
     # For each variable of each subgraph: the input that feeds it, and how many axes that loses.
     subgraph_inputs: Callable[[Attributes], list[list[tuple[int, int]]]] | None = None
+    # Whether it may give its inputs a gradient when its results get none. See losses.py.
+    is_loss: bool = False
     # Whether monitors see its inputs as input0, input1, and not by their names.
     numbers_inputs: bool = False
     # Whether it takes `__instances__`, a dict in which an executor lets it keep objects between calls.

@@ -6,10 +6,11 @@ from typing import Any
 from torch import Tensor
 
 from mxops.gluon_compat._arrays.calling import new_result, unwrap
+from mxops.gluon_compat._arrays.tape import Losses
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes, switched
-from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, lower
+from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, is_loss, lower
 from mxops.gluon_compat._graph.nodes import Entry, Node, entry_name, in_order
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
 from mxops.gluon_compat._operators.attributes import Shape
@@ -31,8 +32,14 @@ def _watched(node: Node, with_inputs: bool) -> Iterator[tuple[str, Node, Entry]]
     yield from ((entry_name(entry), node, entry) for entry in node.results())
 
 
+def _share_steps(origins: Sequence[list[Any]]) -> None:
+    steps = {id(step): step for origin in origins for step in origin if type(step) is not tuple}
+    for origin in origins:
+        origin[:0] = steps.values()
+
+
 class CachedOp:
-    """Call it with arrays in the order of `sym.list_inputs()`. `flags` were hints to MXNet's allocator."""
+    """Call it with arrays in the order of `sym.list_inputs()`. `flags` are those of `hybridize`."""
 
     def __init__(self, sym: Any, flags: Any = (), *, _keeps_operators: bool = False) -> None:
         self._sym, self._keeps_operators = sym, _keeps_operators
@@ -44,6 +51,12 @@ class CachedOp:
         self._makes_constants = any(node.op and not node.inputs for node in self._nodes)
         self._makes_sparse = any(
             node.attributes.get("stype") or node.attributes.get("forward_stype") for node in self._nodes
+        )
+        self._has_losses = any(map(is_loss, self._nodes))
+        # MXNet records a graph as one step, whose losses any result sets off, unless it inlines the graph.
+        hints, size = dict(flags), len(self._nodes) - len(self._variables)
+        self._shares_losses = self._has_losses and bool(
+            hints.get("static_alloc") or size > int(hints.get("inline_limit", 2))
         )
         self._function = None if self._open else lower(self._heads, {}, _keeps_operators)
         self._by_shapes: dict[tuple[Shape, ...], Lowered] = {}
@@ -91,6 +104,8 @@ class CachedOp:
         sources = origin and [array._origin or id(array) for array in arrays]
         for at, result in enumerate(results):
             noted = origin and [*origin, (self._heads, {}, sources, at)]
+            if origin and self._has_losses:
+                noted.insert(0, Losses([result]))
             outputs.append(new_result(self._result_class, result, tensors, ctx, noted))
             tensors.append(result)  # so that no two outputs share memory
         return outputs
@@ -127,8 +142,12 @@ class CachedOp:
                 return self._run(arrays, ctx)
         ctx = ctx or (arrays[0]._ctx if arrays else current_context())
         if self._makes_sparse or [array for array in arrays if array.stype != "default"]:
-            return self._run_each_node(arrays, ctx)
-        return self._run_dense(arrays, ctx)
+            outputs = self._run_each_node(arrays, ctx)
+        else:
+            outputs = self._run_dense(arrays, ctx)
+        if self._shares_losses and len(outputs) > 1:
+            _share_steps([output._origin for output in outputs if isinstance(output._origin, list)])
+        return outputs
 
     def __call__(self, *args: NDArray, out: Any = None, default_ctx: Context | None = None) -> Any:
         outputs = self._run(args, None if args else default_ctx)

@@ -159,7 +159,7 @@ def Module__head_gradients(mx, random, devices):
 
 @cases.each()
 def Module__time_major(mx, random):
-    with mx.AttrScope(__layout__="TN"):
+    with mx.name.NameManager(), mx.AttrScope(__layout__="TN"):
         doubled = mx.sym.var("data") * 2
     module = mx.mod.Module(doubled, label_names=[], context=contexts(mx, 2))
     module.bind([mx.io.DataDesc("data", (3, 4), layout="TN")], for_training=False)

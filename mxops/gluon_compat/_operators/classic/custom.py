@@ -48,6 +48,7 @@ def _meta(*data: Tensor, **attributes: Any) -> tuple[Tensor, ...]:
 @operator(
     "Custom",
     has_instances=True,
+    is_loss=True,
     variadic_names=_input_names,
     outputs=lambda attributes: _define(attributes).outputs,
     auxiliary=lambda attributes: _define(attributes).states,

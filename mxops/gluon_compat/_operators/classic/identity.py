@@ -39,7 +39,7 @@ class _Loss(torch.autograd.Function):
         return torch.ones_like(grad)
 
 
-@operator("make_loss", "_sparse_make_loss", keeps_shape=True, outputs=("loss",))
+@operator("make_loss", "_sparse_make_loss", keeps_shape=True, outputs=("loss",), is_loss=True)
 def make_loss(data: Tensor) -> Tensor:
     """The same values, with a gradient of ones whatever is done with them."""
     return _Loss.apply(data) if data.requires_grad else data

@@ -1,5 +1,6 @@
 """Layers that end a network. Forward gives the prediction, and backward starts from a loss's own gradient."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, Literal
@@ -16,6 +17,8 @@ from mxops.gluon_compat._operators.table import Attributes, operator
 
 _Normalization = Literal["batch", "null", "valid"]
 _Gradient = Callable[[Tensor, Tensor], Tensor]
+
+_loss = functools.partial(operator, is_loss=True)
 
 
 class _WithGradient(torch.autograd.Function):
@@ -61,7 +64,7 @@ def _check_class_label(data: Tensor, label: Tensor, multi_output: bool) -> None:
     has_shape("label", label, _class_label_shape({"multi_output": multi_output}, data.shape)["label"])
 
 
-@operator("SoftmaxOutput", "Softmax", shapes=_class_label_shape)
+@_loss("SoftmaxOutput", "Softmax", shapes=_class_label_shape)
 def softmax_output(
     data: Tensor,
     label: Tensor,
@@ -131,25 +134,25 @@ def _regression_label_shape(attributes: Attributes, data: Shape) -> dict[str, Sh
     return {"label": data[:1] if data[1:] == (1,) else data}
 
 
-@operator("LinearRegressionOutput", "_sparse_LinearRegressionOutput", shapes=_regression_label_shape)
+@_loss("LinearRegressionOutput", "_sparse_LinearRegressionOutput", shapes=_regression_label_shape)
 def linear_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The data, with the gradient of half of each sample's mean squared error."""
     return _regression(data, data, label, grad_scale)
 
 
-@operator("LogisticRegressionOutput", "_sparse_LogisticRegressionOutput", shapes=_regression_label_shape)
+@_loss("LogisticRegressionOutput", "_sparse_LogisticRegressionOutput", shapes=_regression_label_shape)
 def logistic_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The sigmoid, with the gradient of each sample's mean cross-entropy."""
     return _regression(data, data.detach().sigmoid(), label, grad_scale)
 
 
-@operator("MAERegressionOutput", "_sparse_MAERegressionOutput", shapes=_regression_label_shape)
+@_loss("MAERegressionOutput", "_sparse_MAERegressionOutput", shapes=_regression_label_shape)
 def mae_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The data, with the gradient of each sample's mean absolute error."""
     return _regression(data, data, label, grad_scale, by_sign=True)
 
 
-@operator("SVMOutput", shapes=_class_label_shape)
+@_loss("SVMOutput", shapes=_class_label_shape)
 def svm_output(
     data: Tensor,
     label: Tensor,
@@ -172,7 +175,7 @@ def svm_output(
     return _with_gradient(data, data, gradient)
 
 
-@operator("MakeLoss")
+@_loss("MakeLoss")
 def make_loss(
     data: Tensor,
     *,
@@ -194,7 +197,7 @@ def make_loss(
     return _with_gradient(data, data, gradient)
 
 
-@operator(
+@_loss(
     "IdentityAttachKLSparseReg",
     auxiliary=("moving_avg",),
     shapes=lambda attributes, data: {"moving_avg": data[1:2]},

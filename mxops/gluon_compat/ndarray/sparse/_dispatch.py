@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._arrays.sparse_links import Derivative
+from mxops.gluon_compat._arrays.tape import Losses
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
@@ -92,6 +93,8 @@ def dispatch(op: Operator, inputs: Sequence[NDArray], attributes: Attributes, ou
         return invoke_dense(op, inputs, attributes, out)
     if modes.recording and not result._origin:
         result = record(result, inputs, dense_derivative(op, inputs, attributes))
+    if op.is_loss and isinstance(result._origin, list):
+        result._origin.append(Losses([result._node]))
     if target is None:
         return result
     target._assign(result)
