@@ -45,6 +45,7 @@ class Trainer:
 
     _amp_loss_scaler: Any = None  # amp.init_trainer sets both
     _amp_original_scale = 1.0
+    _has_summed = False  # between `allreduce_grads` and `update`
 
     def __init__(
         self,
@@ -203,7 +204,7 @@ class Trainer:
         if self._update_on_kvstore and not ignore_stale_grad:
             self._fresh_copies(False)  # before the store changes any weight
         self._allreduce_grads()
-        self._update(ignore_stale_grad)
+        self._update_with_workers(ignore_stale_grad, grads_were_shown=False)
 
     def _prepare_half_step(self, name: str) -> None:
         self._prepare()
@@ -214,12 +215,38 @@ class Trainer:
         """The first half of `step`: each gradient becomes the sum over all contexts and workers."""
         self._prepare_half_step("allreduce_grads")
         self._allreduce_grads()
+        self._has_summed = True
 
     def update(self, batch_size: float, ignore_stale_grad: bool = False) -> None:
         """The second half of `step`."""
         self._prepare_half_step("update")
         self._check_and_rescale_grad(self._scale / batch_size)
-        self._update(ignore_stale_grad)
+        if self._has_summed:
+            self._update_with_workers(ignore_stale_grad, grads_were_shown=True)
+        else:  # the program wants each worker to go its own way
+            self._update(ignore_stale_grad)
+            self._note_new_weights()
+
+    def _note_new_weights(self) -> None:
+        if isinstance(self._kvstore, kv.KVStore):
+            self._kvstore._note_new_weights()
+
+    def _update_with_workers(self, ignore_stale_grad: bool, grads_were_shown: bool) -> None:
+        store, self._has_summed = self._kvstore, False
+        if self._update_on_kvstore or not (self._distributed and isinstance(store, kv.KVStore)):
+            self._update(ignore_stale_grad)
+            return
+        if trained := [_copies(param) for param in self._params if param.grad_req != "null"]:
+            used = [any(weight._fresh_grad for weight in copies) for copies in trained]
+            for copies, is_used in zip(trained, store._on_any_worker(used, trained[0][0]), strict=True):
+                for weight in copies if is_used and ignore_stale_grad else ():
+                    weight._fresh_grad = True  # the sum holds another worker's gradient
+            work = self._fresh_copies(ignore_stale_grad)
+            self._update(ignore_stale_grad)
+            pairs = zip(self._updaters, work, strict=True)
+            updates = [(updater, indices, weights) for updater, (indices, _, weights) in pairs if indices]
+            if updates:
+                store._reconcile(updates, work[0][1] if grads_were_shown else ())
 
     def _allreduce_grads(self) -> None:
         if (store := self._kvstore) is None:

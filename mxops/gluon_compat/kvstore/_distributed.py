@@ -1,14 +1,17 @@
 """The store that sums over the processes of torch.distributed.
 
-There are no servers. Every worker holds all the values and makes the same update, so all of them must call
-`init` and `push` with the same keys in the same order.
+There are no servers. Every worker holds all the values and makes the update, so all of them must call `init`
+and `push` with the same keys in the same order. MXNet's server makes one update for all, so where the
+updates differ, rank 0's counts.
 """
 
 import atexit
 import contextlib
 import hashlib
 import os
+import zlib
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -18,9 +21,12 @@ from mxops.ddp._codes import Code, Kind, Round, Status
 from mxops.ddp._exchange import ThresholdExchange, all_gather, why_cut_off
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.nesting import leaves_of
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
-from mxops.gluon_compat.kvstore.kvstore import ByKey, Key, KVStore
+from mxops.gluon_compat.kvstore.kvstore import ByKey, Key, KVStore, Update, _copy
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
+from mxops.gluon_compat.optimizer._ruled import RuledOptimizer
+from mxops.gluon_compat.optimizer._updater import Updater
 
 _TORCHRUN_VARIABLES = ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
 
@@ -55,11 +61,31 @@ def _talking() -> Iterator[None]:
         raise MXNetError(f"the store failed: {why_cut_off(error)}") from error
 
 
+def _layout(arrays: Sequence[NDArray]) -> list[tuple]:
+    return [(array.shape, str(array.dtype), array.stype) for array in arrays]
+
+
+def _checksum(arrays: Sequence[NDArray]) -> int:
+    checksum = 0
+    for array in arrays:
+        for tensor in [array._tensor] if array.stype == "default" else array._parts():
+            checksum = zlib.crc32(tensor.cpu().reshape(-1).view(torch.uint8).numpy().data, checksum)
+    return checksum
+
+
+def _states(updater: Any, indices: Sequence[Any]) -> list[NDArray]:
+    held = [updater.states.get(index) for index in indices] if isinstance(updater, Updater) else []
+    return [leaf for leaf in leaves_of(held) if isinstance(leaf, NDArray)]
+
+
 class DistributedStore(KVStore):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._group = _join(name)
         self._exchanges: dict[tuple, ThresholdExchange] = {}
+        # For each weight that is known to be the same everywhere, the updater's table of states at that time.
+        # Loading states replaces the table.
+        self._agreed: dict[Any, object] = {}
 
     @property
     def rank(self) -> int:
@@ -78,15 +104,19 @@ class DistributedStore(KVStore):
         all_gather(gathered.view(-1), tensor.reshape(-1), self._group)
         return gathered
 
+    def _are_shared(self, like: NDArray, *facts: object) -> list[bool]:
+        """Whether all workers have each of these."""
+        digests = [list(hashlib.sha256(repr(fact).encode()).digest()[:8]) for fact in facts]
+        mine = torch.tensor(digests, dtype=torch.uint8, device=like.context._device)
+        return (self._gather(mine) == mine).all(2).all(0).tolist()
+
     def _agree(self, action: str, keys: Sequence[Key], arrays: Sequence[NDArray]) -> None:
         """Collectives of different sizes would end the process, and of the same size would mix keys up."""
-        layout = [(key, a.shape, str(a.dtype), a.stype) for key, a in zip(keys, arrays, strict=True)]
-        digest = hashlib.sha256(repr((action, layout, self._threshold)).encode()).digest()
-        mine = torch.tensor(list(digest[:8]), dtype=torch.uint8, device=arrays[0].context._device)
-        if (self._gather(mine) != mine).any():
+        updates = action == "push" and self._updater is not None
+        if not all(self._are_shared(arrays[0], (action, keys, _layout(arrays), self._threshold, updates))):
             raise MXNetError(
                 f"worker {self.rank} came to {action} the keys {list(keys)}, but another worker differs in "
-                "the call, the keys, their shapes or dtypes, or the compression"
+                "the call, the keys, their shapes or dtypes, the compression, or whether it has an optimizer"
             )
 
     def _first_value(self, key: Key, array: NDArray) -> NDArray:
@@ -94,14 +124,46 @@ class DistributedStore(KVStore):
         value = super()._first_value(key, array)
         with _talking():
             self._agree("init", [key], [value])
-            if value.stype == "default":
-                dist.broadcast(value._tensor, 0, self._group)
-            elif value.stype == "row_sparse":
-                data, rows = value._parts()
-                value._set_parts(self._sum_rows((data[:0], rows[:0]) if self.rank else (data, rows)))
-            else:
+            if value.stype == "csr":
                 raise MXNetError(f"expected a dense or row_sparse value for {key!r}, got {value.stype}")
+            self._take_from_first(value)
         return value
+
+    def _take_from_first(self, array: NDArray) -> None:
+        if array.stype == "default":
+            dist.broadcast(array._tensor, 0, self._group)
+        else:
+            data, rows = array._parts()
+            array._set_parts(self._sum_rows((data[:0], rows[:0]) if self.rank else (data, rows)))
+
+    def _reconcile(self, updates: Sequence[Update], edited: Sequence[NDArray] = ()) -> None:
+        """The same settings on the same arrays give the same update. Failing that, checksums decide."""
+        (updater, indices, weights), *others = updates
+        if not weights:
+            return
+        states, table = _states(updater, indices), getattr(updater, "states", None)
+        is_ruled = type(updater) is Updater and isinstance(updater.optimizer, RuledOptimizer)
+        settings = updater.optimizer._last_settings(indices) if is_ruled else None
+        is_known = settings is not None and all(self._agreed.get(index) is table for index in indices)
+        outcome = settings, _checksum(edited if is_known else [*weights, *states])
+        with _talking():
+            is_same, states_fit = self._are_shared(weights[0], outcome, _layout(states))
+            if not is_same:
+                for array in [*weights, *states] if states_fit else weights:
+                    self._take_from_first(array)
+        self._agreed.update(dict.fromkeys(indices, table if states_fit else None))
+        for other, its_indices, copies in () if is_same else others:
+            pairs = zip([*weights, *states], [*copies, *_states(other, its_indices)], strict=True)
+            for source, target in pairs:
+                _copy(source, target)
+
+    def _note_new_weights(self) -> None:
+        self._agreed.clear()
+
+    def _on_any_worker(self, flags: list[bool], like: NDArray) -> list[bool]:
+        with _talking():
+            mine = torch.tensor(flags, dtype=torch.uint8, device=like.context._device)
+            return self._gather(mine).bool().any(0).tolist()
 
     def _sum_rows(self, parts: Rows) -> Rows:
         counts = self._gather(parts[1].new_tensor([len(parts[1])])).view(-1).tolist()

@@ -22,6 +22,7 @@ __all__ = ["KVStore"]
 
 Key = int | str
 ByKey = Mapping[Any, Sequence[NDArray]]
+Update = tuple[Any, Sequence[Any], Sequence[NDArray]]  # an updater, and the indices and weights that it had
 
 
 def _pairs(key: Any, value: Any) -> list[tuple[Key, NDArray]]:
@@ -134,6 +135,19 @@ class KVStore(KVStoreBase):
         else:
             for key, total, value in zip(pushed, totals, stored, strict=True):
                 self._updater(key.encode() if isinstance(key, str) else key, total, value)
+        self._reconcile([(self._updater, list(pushed), stored)])
+
+    def _reconcile(self, updates: Sequence[Update], edited: Sequence[NDArray] = ()) -> None:
+        """After an update, given for each context, leaves all workers with the same weights and states.
+
+        `edited` are gradients that the program may have changed since they were summed.
+        """
+
+    def _note_new_weights(self) -> None:
+        """Tells `_reconcile` that the program has set weights, perhaps on this worker alone."""
+
+    def _on_any_worker(self, flags: list[bool], like: NDArray) -> list[bool]:
+        return flags
 
     def _totals(self, pushed: ByKey) -> list[NDArray]:
         return [self._sum(key, arrays, self._threshold) for key, arrays in pushed.items()]

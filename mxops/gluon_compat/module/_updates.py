@@ -71,9 +71,11 @@ def _update_params(
         _exchange(kvstore, param_names, grad_arrays, grad_arrays, ignore_sparse=False)
     trained = [at for at, copies in enumerate(grad_arrays) if copies[0] is not None]
     places = places or range(len(grad_arrays))
+    updates = []
     for device in range(num_device):
-        updater(
-            [places[at] * num_device + device for at in trained],
-            [grad_arrays[at][device] for at in trained],
-            [param_arrays[at][device] for at in trained],
-        )
+        indices = [places[at] * num_device + device for at in trained]
+        weights = [param_arrays[at][device] for at in trained]
+        updater(indices, [grad_arrays[at][device] for at in trained], weights)
+        updates.append((updater, indices, weights))
+    if isinstance(kvstore, kv.KVStore):
+        kvstore._reconcile(updates)

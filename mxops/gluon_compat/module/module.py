@@ -174,8 +174,10 @@ class Module(BaseModule):
 
     def _update_store(self, arg_params: Params | None) -> None:
         """A store that updates would otherwise bring its own, older weights back at the next step."""
-        store = self._kvstore
-        if self._update_on_kvstore and isinstance(store, kv.KVStore) and "dist" not in store.type:
+        if not isinstance(store := self._kvstore, kv.KVStore):
+            return
+        store._note_new_weights()
+        if self._update_on_kvstore:
             for name, array in (arg_params or {}).items():
                 if name in store._values:
                     _copy(array, store._values[name])

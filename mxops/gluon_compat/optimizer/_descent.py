@@ -1,6 +1,7 @@
 """Gradient descent with one rate for all of a weight's values."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -220,6 +221,9 @@ class SGLD(RuledOptimizer):
 
     def _step(self, lr: float, wd: float, t: int) -> Step:
         return rules.sgld, self._settings(lr=lr, wd=wd)
+
+    def _last_settings(self, indices: Sequence[Index]) -> object:
+        return None  # the noise has its say too
 
 
 @Optimizer.register

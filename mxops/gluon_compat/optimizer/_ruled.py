@@ -115,6 +115,22 @@ class RuledOptimizer(Optimizer):
         self._update_count(indices)
         return self._get_lrs(indices), self._get_wds(indices)
 
+    def _is_plain(self) -> bool:
+        cls: type = type(self)
+        return self._groups_weights and not _has_hooks(cls) and _HOOKS.isdisjoint(vars(self))
+
+    def _last_settings(self, indices: Sequence[Index]) -> object:
+        """What decided the last update of these weights, beside the arrays. None if that is not known."""
+        if not self._is_plain():
+            return None
+        plain = {
+            name: value
+            for name, value in sorted(vars(self).items())
+            if name != "lr_scheduler" and not isinstance(value, dict | tuple)
+        }
+        counts = [self._index_update_count.get(index) for index in indices]
+        return type(self).__name__, plain, counts, self._get_lrs(indices), self._get_wds(indices)
+
     def _update_together(
         self,
         indices: Sequence[Index],
@@ -123,8 +139,7 @@ class RuledOptimizer(Optimizer):
         states: list[Any],
     ) -> bool:
         """Updates all the weights, if that gives what updating them in turn would."""
-        cls: type = type(self)
-        if not self._groups_weights or _has_hooks(cls) or not _HOOKS.isdisjoint(vars(self)):
+        if not self._is_plain():
             return False
         if self.lr_scheduler is not None:
             counts = [self._index_update_count.get(index, self.begin_num_update) for index in indices]

@@ -267,6 +267,8 @@ class Parameter:
             return
         if dtype_changed or trainer._update_on_kvstore:
             trainer._reset_kvstore()
+        else:
+            trainer._note_new_weights()
 
     # Writing
 
