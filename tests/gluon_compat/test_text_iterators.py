@@ -79,6 +79,8 @@ def test_csv_as_people_save_it(save, content):
         ('0.5,2,3\n4,"1,234",5\n', "line 2: .*both points and commas"),
         ("1;2;1.234,5\n", "line 1: .*both points and commas"),
         ("1,2,1e50\n", "line 1: 1e.50 in column 3 does not fit in float32"),
+        (f"0,1,2\n{CLEAN}".replace("1,2.5", "1.0,2.5"), "line 1: it may be data, or the column numbers"),
+        ("0;1;2\n0,5;1;2\n1,0;3;4\n", "line 1: it may be data, or the column numbers"),
         ("a,b,c\n", "has no rows"),
         ("", "has no rows"),
         (CLEAN.encode("utf-16-le"), "line 1: .*UTF-8"),
@@ -106,14 +108,74 @@ def test_csv_dtypes(save):
 
 
 def test_what_may_be_a_mistake_gives_a_warning(save):
-    with pytest.warns(UserWarning, match="line 1: .*column numbers"):
-        assert len(csv_rows(save(f"0,1,2\n{CLEAN}"))) == 3
     with pytest.warns(UserWarning, match="line 1: 'about 1' is skipped as a header"):
         assert csv_rows(save("about 1\n2\n"), 1) == [[2]]
     with pytest.warns(UserWarning, match="2 samples, but .* 3 labels"):
-        csv_rows(save(CLEAN), label_csv=save("0\n1\n2\n", "labels"))
+        csv_rows(save(CLEAN), label_csv=save("1\n2\n3\n", "labels"))
     with pytest.warns(UserWarning, match="CSVIter ignores shuffle"):
         csv_rows(save(CLEAN), shuffle=True)
+
+
+@pytest.mark.parametrize("content", ["0,1\n2,3\n", "0,1\n0.5,1\n2,3\n", "0.0,1\n0.5,1.5\n"])
+def test_a_first_row_that_counts_is_data_where_pandas_would_have_written_otherwise(save, content):
+    assert csv_rows(save(content), 2)[0] == [0, 1]
+
+
+def labelled(data, labels):
+    batches = mx.io.CSVIter(data, (2,), labels, batch_size=1)
+    return [(batch.data[0][0, 0].asscalar(), batch.label[0].asscalar()) for batch in batches]
+
+
+@pytest.mark.parametrize("block_size", [1, 2**20])
+@pytest.mark.parametrize(
+    "data,labels",
+    [
+        ("a,b\n1,1\n2,2\n3,3\n", "1\n2\n3\n"),
+        ("1,1\n2,2\n3,3\n,\n,\n", "label\n1\n2\n3\n\n"),
+        ("1,1\n,\n2,2\n3,3\n", "y\n1\n\n2\n3\n"),
+        ("1,1\n\n2,2\n\n3,3\n\n", "1\n2\n3\n\n"),
+        ("Title\n\na,b\n1,1\n2,2\n3,3\n", "# made by a script\n1\n2\n3\n\n"),
+    ],
+)
+def test_labels_stay_with_their_samples(save, monkeypatch, block_size, data, labels):
+    monkeypatch.setattr(text, "_BLOCK_SIZE", block_size)
+    assert labelled(save(data), save(labels, "labels")) == [(1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize("block_size", [1, 2**20])
+@pytest.mark.parametrize(
+    "data,labels,message",
+    [
+        ("a,b\n1,1\n2,2\n", "0\n1\n2\n", "2 samples, but .* 3 labels. Skipped .*data.txt, line 1"),
+        ("1,1\n2,2\n", "0\n1\n2\n", "2 samples, but .* 3 labels. .*pandas"),
+        ("1,1\n,\n3,3\n", "1\n2\n3\n", "Skipped .*data.txt, line 2"),
+        ("1,1\n\n3,3\n", "1\n2\n3\n4\n", "Skipped .*data.txt, line 2"),
+        ("1,1\n# 2,2\n3,3\n", "1\n2\n3\n", "Skipped .*data.txt, line 2"),
+        ("1,1\n2,2\n3,3\n", "1\n\n3\n4\n5\n", "Skipped .*labels, line 2"),
+        ("1,1\n2,2\n3,3\n", "1\n\n3\n", "Skipped .*labels, line 2"),
+        ("1,1\n,\n3,3\n4,4\n", "1\n2\n\n4\n", "data.txt, line 2 and .*labels, line 3 hold no values"),
+        ("a,b\n,\n2,2\n3,3\n", "y\n1\n2\n\n", "data.txt, line 2 and .*labels, line 4 hold no values"),
+    ],
+)
+def test_labels_that_may_be_shifted_are_refused(save, monkeypatch, block_size, data, labels, message):
+    monkeypatch.setattr(text, "_BLOCK_SIZE", block_size)
+    with pytest.raises(mx.MXNetError, match=message):
+        labelled(save(data), save(labels, "labels"))
+
+
+def test_labels_in_several_files_are_as_many_as_the_samples(save):
+    data = f"{save('1,1', 'd0')};{save('2,2', 'd1')}"
+    assert labelled(data, save("1\n2\n", "l0")) == [(1, 1), (2, 2)]
+    with pytest.raises(mx.MXNetError, match="2 samples, but .* 3 labels"):
+        labelled(data, ";".join(map(str, [save("1\n9\n", "l0"), save("2\n", "l1")])))
+
+
+@pytest.mark.parametrize("num_parts", [1, 2])
+@pytest.mark.parametrize("labels", ["0 0:1\n0 0:2\n0 0:3\n0 0:4\n", "0 0:1\n0 0:2\n\n0 0:4\n"])
+def test_libsvm_labels_that_may_be_shifted_are_refused(save, labels, num_parts):
+    options = {"label_libsvm": save(labels, "labels"), "label_shape": (2,), "num_parts": num_parts}
+    with pytest.raises(mx.MXNetError, match=r"data\.txt, line 2"):
+        libsvm_rows(save("0 0:1\n\n0 0:3\n0 0:4\n"), **options)
 
 
 def test_a_folder_is_read_in_order_of_names(tmp_path):

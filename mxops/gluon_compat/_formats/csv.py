@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.pairing import Tally
 from mxops.gluon_compat._formats.text import (
     Block,
     Location,
@@ -61,9 +62,12 @@ class _Table:
         self._is_mark_certain = self._has_whole_numbers = False
         self._doubt: MXNetError | None = None
 
-    def read(self, path: Path) -> list[np.ndarray]:
-        blocks = (self._rows_of(block) for block in read_blocks(path))
-        parts = [self._parse(block) for block in blocks if block.lines]
+    def read(self, path: Path, tally: Tally) -> list[np.ndarray]:
+        parts = []
+        for block in read_blocks(path):
+            tally.note(block, rows := self._rows_of(block))
+            if rows.lines:
+                parts.append(self._parse(rows))
         # Points are taken as decimal, unless the file also has the whole numbers that grouping would leave.
         if (
             self._doubt
@@ -87,7 +91,7 @@ class _Table:
             self._warn_of_doubtful_headings(block.select(kept[:start]))
             kept = kept[start:]
             self._has_begun = bool(kept)
-            self._warn_of_numbered_columns(block.select(kept[:2]))
+            self._refuse_numbered_columns(block.select(kept[:_SAMPLED_LINES]))
         return block if len(kept) == len(lines) else block.select(kept)
 
     def _is_heading(self, line: str) -> bool:
@@ -102,12 +106,17 @@ class _Table:
                 cause = f"{shown(line)} is skipped as a header, though it has numbers in it"
                 warnings.warn(str(headings.error(at, cause)), stacklevel=2)
 
-    def _warn_of_numbered_columns(self, start: Block) -> None:
-        if len(start.lines) == 2 and self._width > 1 and "." in start.lines[1]:
-            cells = _cells(start.lines[0], self._separator)
-            if cells == [str(column) for column in range(len(cells))]:
-                cause = "it is read as data, but looks like the column numbers that pandas writes as a header"
-                warnings.warn(str(start.error(0, cause)), stacklevel=2)
+    def _refuse_numbered_columns(self, start: Block) -> None:
+        """pandas gives every float a point, so whole numbers above a column of them are out of place."""
+        if len(start.lines) < 2 or self._width == 1:
+            return
+        if _cells(start.lines[0], self._separator) == [str(column) for column in range(self._width)]:
+            columns = zip(*(_cells(line, self._separator) for line in start.lines[1:]), strict=False)
+            if any(all(map(_MARKED.search, column)) for column in columns):
+                cause = "it may be data, or the column numbers that pandas writes as a header"
+                raise start.error(
+                    0, f"{cause}; remove it (header=False), or if it is data, begin it with 0.0"
+                )
 
     def _settle_decimal_mark(self, block: Block) -> None:
         """Turns decimal commas into points. They cannot occur unquoted between commas."""
@@ -176,9 +185,14 @@ class _Table:
         return cells
 
 
-def read_csv(location: Location, width: int, dtype: np.dtype, shape_name: str = "data_shape") -> np.ndarray:
+def read_csv(
+    location: Location, width: int, dtype: np.dtype, shape_name: str = "data_shape"
+) -> tuple[np.ndarray, Tally]:
     """An array of shape (rows, width). An integer `dtype` drops fractions."""
-    parts = [part for path in files_at(location) for part in _Table(width, dtype, shape_name).read(path)]
+    tally = Tally(location)
+    parts = [
+        part for path in files_at(location) for part in _Table(width, dtype, shape_name).read(path, tally)
+    ]
     if not parts:
         raise MXNetError(f"{location} has no rows of numbers")
-    return np.concatenate(parts)
+    return np.concatenate(parts), tally

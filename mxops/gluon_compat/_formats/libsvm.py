@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._formats.pairing import Tally
 from mxops.gluon_compat._formats.text import (
     Block,
     Location,
@@ -31,9 +32,9 @@ class SparseRows(NamedTuple):
     indptr: np.ndarray
 
 
-def _samples(location: Location) -> Iterator[Block]:
+def _samples(tally: Tally) -> Iterator[Block]:
     """Without headings and lines that are only a comment."""
-    for path in files_at(location):
+    for path in files_at(tally.location):
         has_begun = False
         for block in read_blocks(path):
             kept = [at for at, line in enumerate(block.lines) if line.lstrip()[0] not in "#\x1a"]
@@ -41,7 +42,9 @@ def _samples(location: Location) -> Iterator[Block]:
                 start = next((n for n, at in enumerate(kept) if not _is_heading(block.lines[at])), len(kept))
                 kept = kept[start:]
                 has_begun = bool(kept)
-            yield block if len(kept) == len(block.lines) else block.select(kept)
+            rows = block if len(kept) == len(block.lines) else block.select(kept)
+            tally.note(block, rows)
+            yield rows
 
 
 def _is_heading(line: str) -> bool:
@@ -50,7 +53,9 @@ def _is_heading(line: str) -> bool:
 
 def rows_of_part(location: Location, num_parts: int, part_index: int) -> range:
     """As in MXNet, parts have about the same number of bytes, not of rows."""
-    lengths = np.fromiter((len(line) for block in _samples(location) for line in block.lines), np.int64)
+    lengths = np.fromiter(
+        (len(line) for block in _samples(Tally(location)) for line in block.lines), np.int64
+    )
     size = -(-int(lengths.sum()) // num_parts)
     starts = lengths.cumsum() - lengths
     first, last = np.searchsorted(starts, [size * part_index, size * (part_index + 1)], "right")
@@ -116,10 +121,10 @@ def _parse(block: Block, width: int, dtype: np.dtype, shape_name: str) -> tuple[
 
 def read_libsvm(
     location: Location, width: int, dtype: np.dtype, rows: range | None = None, shape_name: str = "data_shape"
-) -> SparseRows:
+) -> tuple[SparseRows, Tally]:
     """All rows, or those in `rows`, with the indices of each in order. Memory does not depend on `width`."""
-    parts, seen = [], 0
-    for block in _samples(location):
+    parts, seen, tally = [], 0, Tally(location)
+    for block in _samples(tally):
         count = len(block.lines)
         if rows is not None:
             block = block.select(range(max(rows.start - seen, 0), min(rows.stop - seen, count)))
@@ -129,4 +134,4 @@ def read_libsvm(
     if not parts:
         raise MXNetError(f"{location} has no samples" + (f" in this part, of {seen} in all" if seen else ""))
     labels, data, indices, counts = map(np.concatenate, zip(*parts, strict=True))
-    return SparseRows(labels, data, indices, np.concatenate([[0], counts.cumsum()]))
+    return SparseRows(labels, data, indices, np.concatenate([[0], counts.cumsum()])), tally

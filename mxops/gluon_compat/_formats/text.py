@@ -25,12 +25,14 @@ class Block:
     path: Path
     lines: list[str]
     numbers: list[int]
+    span: range  # the numbers of all its lines, before any were left out
 
     def error(self, index: int, cause: str) -> MXNetError:
         return MXNetError(f"{self.path}, line {self.numbers[index]}: {cause}")
 
     def select(self, indices: list[int] | range) -> "Block":
-        return Block(self.path, [self.lines[at] for at in indices], [self.numbers[at] for at in indices])
+        lines, numbers = [self.lines[at] for at in indices], [self.numbers[at] for at in indices]
+        return Block(self.path, lines, numbers, self.span)
 
 
 def files_at(location: Location) -> list[Path]:
@@ -58,8 +60,8 @@ def read_blocks(path: Path) -> Iterator[Block]:
         with path.open(encoding="utf-16" if is_utf16 else "utf-8-sig", errors="replace") as file:
             first = 1
             while lines := file.readlines(_BLOCK_SIZE):
-                block = Block(path, lines, list(range(first, first + len(lines))))
-                first += len(lines)
+                span = range(first, first + len(lines))
+                block, first = Block(path, lines, list(span), span), span.stop
                 if "\0" in "".join(lines):
                     raise block.error(
                         next(at for at, line in enumerate(lines) if "\0" in line),

@@ -16,6 +16,7 @@ from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._formats.csv import read_csv
 from mxops.gluon_compat._formats.idx import read_idx
 from mxops.gluon_compat._formats.libsvm import SparseRows, read_libsvm, rows_of_part
+from mxops.gluon_compat._formats.pairing import check_pairs
 from mxops.gluon_compat._operators.attributes import Shape, is_none, parser_for
 from mxops.gluon_compat.io._file_iterator import MXDataIter
 from mxops.gluon_compat.io._text_shuffle import shuffled_order
@@ -58,14 +59,6 @@ def _part(num_parts: Any, part_index: Any) -> tuple[int, int]:
 
 def _is_absent(location: Any) -> bool:
     return location is None or (isinstance(location, str) and location == "NULL")
-
-
-def _check_label_count(data: str, data_count: int, labels: str, label_count: int) -> None:
-    counts = f"{data} has {data_count} samples, but {labels} has {label_count} labels"
-    if label_count < data_count:
-        raise MXNetError(counts)
-    if label_count > data_count:
-        warnings.warn(f"{counts}; the last ones are left out", stacklevel=3)
 
 
 class _Dense:
@@ -174,13 +167,16 @@ class CSVIter(_RowIter):
         super().__init__(batch_size, round_batch, dtype, kwargs)
         data_csv = _location("data_csv", data_csv)
         data_shape, label_shape = _shape("data_shape", data_shape), _shape("label_shape", label_shape)
-        data = read_csv(data_csv, math.prod(data_shape), self._parse_dtype).reshape(-1, *data_shape)
+        data, tally = read_csv(data_csv, math.prod(data_shape), self._parse_dtype)
+        data = data.reshape(-1, *data_shape)
         if _is_absent(label_csv):
             labels = np.zeros(len(data), data.dtype)
         else:
             label_csv = _location("label_csv", label_csv)
-            labels = read_csv(label_csv, math.prod(label_shape), self._parse_dtype, "label_shape")
-            _check_label_count(data_csv, len(data), label_csv, len(labels))
+            labels, label_tally = read_csv(
+                label_csv, math.prod(label_shape), self._parse_dtype, "label_shape"
+            )
+            check_pairs(tally, label_tally, np.array_equal(labels[0], np.arange(labels.shape[1])))
             labels = labels.reshape(-1, *label_shape)
         self._serve(_Dense(data), _Dense(labels.reshape(-1) if labels[0].size == 1 else labels))
 
@@ -210,13 +206,13 @@ class LibSVMIter(_RowIter):
             )
         num_parts, part_index = _part(num_parts, part_index)
         rows = rows_of_part(data_libsvm, num_parts, part_index) if num_parts > 1 else None
-        data = read_libsvm(data_libsvm, width, self._parse_dtype, rows)
+        data, tally = read_libsvm(data_libsvm, width, self._parse_dtype, rows)
         if label_width == 1:
             self._serve(_Sparse(data, width), _Dense(data.labels))
             return
         label_libsvm = _location("label_libsvm", label_libsvm)
-        labels = read_libsvm(label_libsvm, label_width, self._parse_dtype, rows, "label_shape")
-        _check_label_count(data_libsvm, len(data.labels), label_libsvm, len(labels.labels))
+        labels, label_tally = read_libsvm(label_libsvm, label_width, self._parse_dtype, rows, "label_shape")
+        check_pairs(tally, label_tally)
         self._serve(_Sparse(data, width), _Sparse(labels, label_width))
 
     @staticmethod
