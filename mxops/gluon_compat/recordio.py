@@ -1,10 +1,8 @@
 """RecordIO files, which hold a sequence of byte strings, and the header that labels each."""
 
-import contextlib
 import numbers
 import os
 import struct
-import sys
 import threading
 import weakref
 from collections import namedtuple
@@ -15,7 +13,7 @@ import numpy as np
 
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._formats import listings, pictures, records
-from mxops.gluon_compat._formats.atomic import replacing
+from mxops.gluon_compat._formats.growing import GrowingFiles
 
 __all__ = ["IRHeader", "MXIndexedRecordIO", "MXRecordIO", "pack", "pack_img", "unpack", "unpack_img"]
 
@@ -27,51 +25,8 @@ _IR_FORMAT = "<IfQQ"
 _IR_SIZE = struct.calcsize(_IR_FORMAT)
 
 
-class _Output:
-    """New files, which replace the old ones when all have been written."""
-
-    def __init__(self, paths: Sequence[_Path]) -> None:
-        self._pid, self._name = os.getpid(), os.fspath(paths[0])
-        self._last_crash = getattr(sys, "last_value", None)
-        try:
-            with contextlib.ExitStack() as stack:
-                self._files = [stack.enter_context(replacing(path)) for path in paths]
-                self._stack = stack.pop_all()
-        except OSError as error:
-            raise MXNetError(f"cannot write {error.filename}: {error.strerror}") from None
-
-    def write(self, which: int, content: bytes) -> None:
-        if os.getpid() != self._pid:
-            raise RuntimeError(f"{self._name} can only be written by the process that opened it")
-        if self._files[which].closed:
-            raise MXNetError(f"cannot write {self._name}: an earlier write failed")
-        try:
-            self._files[which].write(content)
-            self._files[which].flush()  # or else a forked process would write it again
-        except OSError as error:
-            self._discard(error)
-            raise MXNetError(f"cannot write {self._name}: {error.strerror}") from None
-
-    def _discard(self, cause: BaseException) -> None:
-        with contextlib.suppress(OSError):
-            self._stack.__exit__(type(cause), cause, None)
-
-    def commit(self) -> None:
-        if os.getpid() == self._pid:
-            self._stack.close()
-
-    def abandon(self) -> None:
-        """Programs leave files to be closed at exit. That counts as finished unless they crashed."""
-        crash = getattr(sys, "last_value", None)
-        is_interactive = hasattr(sys, "ps1")
-        if crash is None or crash is self._last_crash or is_interactive or os.getpid() != self._pid:
-            self.commit()
-        else:
-            self._discard(RuntimeError())
-
-
 class MXRecordIO:
-    """Reads (`flag` 'r') or writes ('w') records in order. What is written appears at `uri` on `close`."""
+    """Reads (`flag` 'r') or writes ('w') records in order. An old file stays until the writer is done."""
 
     def __init__(self, uri: _Path, flag: str) -> None:
         self.uri, self.flag, self.is_open = uri, flag, False
@@ -85,7 +40,7 @@ class MXRecordIO:
             raise ValueError(f"expected the flag 'r' or 'w', got {self.flag!r}")
         self.close()
         self.writable = self.flag == "w"
-        output = _Output(self._paths()) if self.writable else None
+        output = GrowingFiles(self._paths()) if self.writable else None
         self.handle: Any = output or records.RecordFile(self.uri)
         self._finalizer = weakref.finalize(self, output.abandon) if output else None
         self.pid, self._position, self._lock = os.getpid(), 0, threading.RLock()
@@ -97,7 +52,7 @@ class MXRecordIO:
         handle, self.handle, self.is_open = self.handle, None, False
         if self._finalizer:
             self._finalizer.detach()
-            handle.commit()
+            handle.close()
 
     def reset(self) -> None:
         """Goes back to the first record. A writer starts its file again."""

@@ -82,8 +82,8 @@ def test_repository_follows_the_environment(server, monkeypatch):
     assert utils._get_repo_file_url("models", "a.zip") == f"{server.url}/models/a.zip"
 
 
-def test_failed_replacement_removes_the_source(tmp_path):
+def test_failed_replacement_keeps_the_source(tmp_path):
     (tmp_path / "new").write_bytes(CONTENT)
     with pytest.raises(OSError):
         utils.replace_file(str(tmp_path / "new"), str(tmp_path / "nowhere" / "file"))
-    assert not list(tmp_path.iterdir())
+    assert (tmp_path / "new").read_bytes() == CONTENT

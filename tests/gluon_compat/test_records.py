@@ -3,6 +3,7 @@
 import gc
 import os
 import pickle
+import shutil
 import struct
 import subprocess
 import sys
@@ -95,24 +96,55 @@ def test_a_record_too_short_for_its_header(record):
         recordio.unpack(record)
 
 
-@pytest.mark.parametrize(
-    "ending,is_replaced",
-    [
-        ("", True),
-        ("os.kill(os.getpid(), 9)", False),
-        ("raise KeyError", False),
-        ("os.fork() or sys.exit(); os.wait()", True),
-        ("os.fork() or os._exit(writer.close() or 0); os.wait()", True),
-    ],
-)
-def test_a_writer_that_is_never_closed(path, ending, is_replaced):
-    program = f"""
-import os, sys, mxops.gluon_compat as mx
-writer = mx.recordio.MXIndexedRecordIO(*sys.argv[1:], "w")
-writer.write_idx(0, b"new")
-{ending}"""
-    subprocess.run([sys.executable, "-c", program, path.with_suffix(".idx"), path], capture_output=True)
-    assert list(mx.gluon.data.RecordFileDataset(path)) == ([b"new"] if is_replaced else RECORDS)
+# For each way to end, whether it is a clean one.
+ENDINGS = {
+    "write()": True,
+    "write(); os.fork() or sys.exit(); os.wait()": True,
+    "write(); os.fork() or os._exit(writers[-1].close() or 0); os.wait()": True,
+    "in_worker(write)": True,
+    # Later Pythons no longer tell a worker's finalizers of its exception.
+    "in_worker(lambda: [write(), 1 / 0])": sys.version_info >= (3, 12, 4),
+    "write(); raise KeyError": False,
+    "write(); os.kill(os.getpid(), 15)": False,
+    "write(); os.kill(os.getpid(), 9)": False,
+    "write(); os._exit(0)": False,
+}
+NEVER_CLOSED = """
+import gc, multiprocessing, os, sys, mxops.gluon_compat as mx
+writers = []
+def write():
+    for name in "absent", "empty", "old":
+        writers.append(mx.recordio.MXIndexedRecordIO(f"{name}.idx", f"{name}.rec", "w"))
+        writers[-1].write_idx(0, b"new")
+def in_worker(target):
+    (worker := multiprocessing.get_context("fork").Process(target=target)).start()
+    worker.join()
+gc.freeze()  # for quick exits
+for number, ending in enumerate(sys.argv[1:]):
+    if not os.fork():
+        os.chdir(str(number))
+        exec(ending)
+        break
+    os.wait()
+"""
+
+
+def test_a_writer_that_is_never_closed_loses_neither_new_records_nor_old_ones(path):
+    folders = [path.parent / str(number) for number in range(len(ENDINGS))]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "empty.rec").touch()
+        for suffix in ".rec", ".idx":
+            shutil.copy(path.with_suffix(suffix), folder / f"old{suffix}")
+    subprocess.run([sys.executable, "-c", NEVER_CLOSED, *ENDINGS], cwd=path.parent, capture_output=True)
+    for folder, (ending, is_clean) in zip(folders, ENDINGS.items()):
+        for name in "absent", "empty", "old":
+            found = list(mx.gluon.data.RecordFileDataset(folder / f"{name}.rec"))
+            assert found == ([b"new"] if is_clean or name != "old" else RECORDS), ending
+        assert len(os.listdir(folder)) == (6 if is_clean else 8), ending
+        if not is_clean:
+            unfinished = recordio.MXIndexedRecordIO(*sorted(folder.glob("old.*.unfinished")), "r")
+            assert unfinished.read_idx(0) == b"new"
 
 
 def test_the_old_file_stays_until_the_writer_is_gone(path):
@@ -127,9 +159,13 @@ def test_the_old_file_stays_until_the_writer_is_gone(path):
     assert sorted(os.listdir(path.parent)) == ["data.idx", "data.rec"]
 
 
-def test_a_failed_write_leaves_the_old_file(path):
+@pytest.mark.parametrize("has_old", [True, False])
+def test_a_failed_write_leaves_the_old_file_or_else_the_whole_records(path, has_old):
     resource = pytest.importorskip("resource")
+    if not has_old:
+        path.unlink()
     writer, limits = indexed(path, "w"), resource.getrlimit(resource.RLIMIT_FSIZE)
+    writer.write_idx(5, b"new")
     resource.setrlimit(resource.RLIMIT_FSIZE, (2**24, limits[1]))
     try:
         with pytest.raises(mx.MXNetError, match=r"cannot write .*data\.rec"):
@@ -139,7 +175,8 @@ def test_a_failed_write_leaves_the_old_file(path):
     with pytest.raises(mx.MXNetError, match="earlier write failed"):
         writer.write_idx(1, b"")
     writer.close()
-    assert list(mx.gluon.data.RecordFileDataset(path)) == RECORDS
+    assert list(mx.gluon.data.RecordFileDataset(path)) == (RECORDS if has_old else [b"new"])
+    assert list(iter(indexed(path).read, None)) == (RECORDS if has_old else [b"new"])
     assert sorted(os.listdir(path.parent)) == ["data.idx", "data.rec"]
 
 

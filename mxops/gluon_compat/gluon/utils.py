@@ -14,7 +14,7 @@ import torch
 from mxops.gluon_compat import ndarray
 from mxops.gluon_compat._core.context import Context
 from mxops.gluon_compat._core.modes import modes
-from mxops.gluon_compat._formats.atomic import replacing
+from mxops.gluon_compat._formats.atomic import refuse_protected, replacing
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
 from mxops.gluon_compat.ndarray._numpy_array import array as numpy_array
 
@@ -140,12 +140,9 @@ def check_sha1(filename: str | os.PathLike[str], sha1_hash: str) -> bool:
 
 
 def replace_file(src: str, dst: str) -> None:
-    """Moves a file atomically. If that fails, `src` is removed."""
-    try:
-        os.replace(src, dst)
-    except OSError:
-        Path(src).unlink(missing_ok=True)
-        raise
+    """Moves a file atomically. If that fails, both stay as they were."""
+    refuse_protected(dst)
+    os.replace(src, dst)
 
 
 def _fetch(url: str, target: str, sha1_hash: str | None, verify_ssl: bool) -> None:
@@ -197,6 +194,7 @@ def download(
         return target
     if not url.lower().startswith(("http://", "https://")):
         raise ValueError(f"expected an http or https URL, got {url!r}")
+    refuse_protected(target)
     Path(target).parent.mkdir(parents=True, exist_ok=True)
     for retries_left in range(retries, -1, -1):
         print(f"Downloading {target} from {url}...")
