@@ -8,6 +8,7 @@ Each contender has a process of its own, so that none inherits another's memory,
 
 import argparse
 import multiprocessing
+import os
 import statistics
 import sys
 import tempfile
@@ -29,6 +30,7 @@ step: Callable[[], object]  # of this process's contender
 
 
 def in_onnxruntime(workload: Workload) -> Callable[[], Any]:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the first import
     import onnxruntime
 
     options = onnxruntime.SessionOptions()

@@ -1,5 +1,6 @@
 import contextlib
 import gc
+import os
 
 import pytest
 import torch
@@ -8,6 +9,8 @@ from hypothesis import HealthCheck, Phase, settings
 from mxops._loader import native
 
 from on_device import KernelsOn
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
 settings.register_profile(
     "seeded",

@@ -1,5 +1,6 @@
 """Other libraries' versions of the operators. Those that are not installed are left out."""
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ Call = Callable[[], Any]
 
 def onnxruntime(op_type: str, *inputs: Tensor, outputs: int = 1, **attributes: Any) -> dict[str, Call]:
     """A one-node model, with as many threads as torch has."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # it is read at the first import
     try:
         import onnxruntime as ort
         from onnx import helper, numpy_helper

@@ -3,14 +3,19 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._export.exporting import convert
 
 __all__ = ["export_model"]
+
+
+def _is_size(size: Any) -> TypeGuard[int]:
+    return isinstance(size, int | np.integer) and bool(size > 0)
 
 
 def export_model(
@@ -21,7 +26,7 @@ def export_model(
     onnx_file_path: str | os.PathLike[str] = "model.onnx",
     verbose: bool = False,
     dynamic: bool = False,
-    dynamic_input_shapes: Sequence[Sequence[int | None]] | None = None,
+    dynamic_input_shapes: Sequence[Sequence[int | str | None]] | None = None,
     run_shape_inference: bool = False,
     input_type: Any = None,
     input_shape: Sequence[Sequence[int]] | None = None,
@@ -29,29 +34,37 @@ def export_model(
 ) -> str | os.PathLike[str]:
     """`python -m mxops convert`, for a symbol and a dict or for the names of their files.
 
-    With `dynamic`, the axes that are None in `dynamic_input_shapes` stay free. The file always holds shapes.
+    Shapes and types go in the order of `sym.list_inputs()`. An axis stays free if `dynamic_input_shapes` has
+    None, a name or -1 for it. The file always holds shapes.
     """
     checkpoint = Checkpoint(sym, params)
     shapes = (in_shapes if input_shape is None else input_shape) or []
     types = in_types if input_type is None else input_type
     types = types if isinstance(types, list | tuple) else [types] * len(checkpoint.inputs)
-    patterns = dynamic_input_shapes if dynamic else [()] * len(checkpoint.inputs)
+    patterns = dynamic_input_shapes if dynamic or dynamic_input_shapes else shapes
     for name, given in ("shape", shapes), ("type", types), ("dynamic shape", patterns):
         if len(given or ()) != len(checkpoint.inputs):
             raise AssertionError(f"expected a {name} for each of the inputs {checkpoint.inputs}, got {given}")
-    wanted = {
-        (name, axis)
-        for name, pattern in zip(checkpoint.inputs, patterns or (), strict=True)
-        for axis, size in enumerate(pattern)
-        if size is None
-    }
+    sizes, asked = {}, {}
+    for name, shape, pattern in zip(checkpoint.inputs, shapes, patterns or (), strict=True):
+        if not all(map(_is_size, shape)) or len(pattern) != len(shape):
+            raise MXNetError(
+                f"expected positive sizes for {name!r}, and as many in its dynamic shape, "
+                f"got {shape} and {pattern}"
+            )
+        sizes[name] = tuple(
+            int(new if _is_size(new) else old) for old, new in zip(shape, pattern, strict=True)
+        )
+        for axis, size in enumerate(pattern):
+            if not _is_size(size):
+                asked[name, axis] = size if isinstance(size, str) else None
     convert(
         checkpoint,
         os.fspath(onnx_file_path),
         True,
-        dict(zip(checkpoint.inputs, map(tuple, shapes), strict=True)),
+        sizes,
         dict(zip(checkpoint.inputs, types, strict=True)),
         logging.getLogger(__name__).info if verbose else logging.getLogger(__name__).debug,
-        wanted,
+        asked,
     )
     return onnx_file_path

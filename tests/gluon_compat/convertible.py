@@ -6,9 +6,6 @@ import torch
 from numpy_calls import NumpyCases, evaluate, make_inputs
 
 import mxops.gluon_compat as mx
-from mxops.gluon_compat._core.modes import switched
-from mxops.gluon_compat._export import checking, exporting
-from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._graph.nodes import in_order
 
 from differential import FAMILIES, Random, find, load_cases, load_recording, raises
@@ -60,7 +57,7 @@ DISTRIBUTIONS = {
 }
 
 
-def _from_other(text):
+def from_other(text):
     if text.startswith("np"):
         return from_text(text)
     with mx.np_shape():
@@ -95,7 +92,7 @@ def samples():
     others = NumpyCases()
     others.calls(OTHERS, **DISTRIBUTIONS)
     for text in others:
-        symbol, arrays = _from_other(text)
+        symbol, arrays = from_other(text)
         found.setdefault(symbol._heads[0][0].op, []).append((text, symbol, arrays))
     return found
 
@@ -105,25 +102,3 @@ def has_numpy_operators(sample):
     return title.startswith("np") or any(
         node.op and node.op.name.startswith("_npi") for node in in_order(symbol._heads)
     )
-
-
-def convert_together(chosen, for_onnx):
-    """Exports several samples as one graph, and checks what that gives on their own inputs."""
-    heads, arrays = [], {"anchor": mx.nd.ones(1)}
-    for number, (_, symbol, inputs) in enumerate(chosen):
-        names = {name: mx.sym.var(f"{name}_{number}") for name in symbol.list_inputs()}
-        heads.append(symbol(**names) if names else symbol)
-        arrays |= {f"{name}_{number}": inputs[name] for name in names}
-    is_numpy = any(map(has_numpy_operators, chosen))
-    with switched(numpy_shapes=is_numpy), torch.no_grad(), exporting._quietly():
-        checkpoint = Checkpoint(mx.sym.Group([*heads, mx.sym.var("anchor") + 1]), {})
-        inputs = [arrays[name].handle for name in checkpoint.inputs]
-        run = exporting.Job(checkpoint, for_onnx, {}, print).write(checkpoint.graph._heads, inputs, [])[1]
-        results, wanted = run(*inputs), []
-        for _ in range(2):
-            wanted.append(checking.expected(checkpoint, [tensor.clone() for tensor in inputs]))
-    for at, (result, first, second) in enumerate(zip(results, *wanted, strict=True)):
-        try:
-            checking.difference([result], [first], not torch.allclose(first, second, equal_nan=True))
-        except mx.MXNetError as error:
-            raise AssertionError(f"{checkpoint.original.list_outputs()[at]}: {error}") from None

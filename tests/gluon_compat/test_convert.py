@@ -1,6 +1,8 @@
 """`python -m mxops convert`."""
 
 import argparse
+import builtins
+import os
 import shutil
 import subprocess
 import sys
@@ -16,7 +18,8 @@ from torch.testing import assert_close
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import gluon, nd, sym
 from mxops.gluon_compat._export import command as _convert
-from mxops.gluon_compat._export import torch_operators
+from mxops.gluon_compat._export import exporting, torch_operators
+from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat.gluon import nn
 
 CHECKPOINTS = Path(__file__).parent / "checkpoints"
@@ -141,9 +144,32 @@ def test_a_fixed_batch_and_the_latest_epoch(tmp_path, convert):
 
 
 def test_a_random_graph_says_what_was_not_compared(tmp_path, convert):
-    prefix = saved(tmp_path, sym.Dropout(sym.var("data"), mode="always"))
-    assert "only the outputs' shapes" in convert(prefix, "--shape", "2,100")
+    prefix = saved(tmp_path, sym.Dropout(sym.var("data"), mode="always", name="drop"))
+    assert "given the numbers that it draws at" in convert(prefix, "--shape", "2,100")
     assert loaded(prefix)(torch.ones(3, 100)).unique().tolist() == [0, 2]
+
+
+@pytest.mark.parametrize("place", ["beside", "before", "after"])
+def test_a_random_node_excuses_no_other(place, tmp_path, monkeypatch):
+    data = sym.var("data")
+    graph = {
+        "beside": sym.Group([data.softmax(), sym.random.normal(shape=(2,))]),
+        "before": sym.Dropout(data, mode="always").softmax(),
+        "after": sym.Dropout(data.softmax(), mode="always"),
+    }[place]
+    monkeypatch.setitem(torch_operators._IN_TORCH, "fast_softmax", lambda x, *rest: x.sigmoid())
+    with pytest.raises(mx.MXNetError, match="is off by"):
+        exporting.convert(
+            Checkpoint(graph, {}), f"{tmp_path}/net.pt2", False, {"data": (2, 9)}, {}, print, {}
+        )
+
+
+@pytest.mark.parametrize("change", [torch.relu, lambda x: x.clamp(max=50)], ids=["negative", "large"])
+def test_the_check_reaches_beyond_0_and_1(change, tmp_path, monkeypatch):
+    monkeypatch.setitem(torch_operators._IN_TORCH, "broadcast_add", lambda a, b: change(a) + b)
+    checkpoint = Checkpoint(sym.broadcast_add(sym.var("data"), sym.var("data")), {})
+    with pytest.raises(mx.MXNetError, match="is off by"):
+        exporting.convert(checkpoint, f"{tmp_path}/net.pt2", False, {"data": (2, 9)}, {}, print, {})
 
 
 def test_a_wrong_result_leaves_the_old_file(tmp_path, convert, monkeypatch):
@@ -188,6 +214,9 @@ def test_damaged_files(suffix, damage, cause, tmp_path, convert):
         (["--shape", "1,3,8,8", "--dtype", "float64"], "float64"),
         (["--output", "absent/net.pt2"], "a folder that exists"),
         (["--output", "v191_cnn-0000.params"], "a file of the checkpoint"),
+        (["--output", "v191_cnn-0007.params"], "the name of a checkpoint's file"),
+        (["--output", "other-symbol.json"], "the name of a checkpoint's file"),
+        (["--shape", "1,3,8,8", "--shape", "1,3"], "the inputs are ['data']"),
     ],
 )
 def test_options_that_do_not_fit(options, cause, tmp_path, convert, monkeypatch):
@@ -204,3 +233,101 @@ def test_export_model_frees_the_axes_that_are_asked_for(module, tmp_path):
     (result,) = onnxruntime.InferenceSession(path).run(None, {"data": x.asnumpy()})
     assert_close(result, graph.eval(data=x, w=w)[0].asnumpy())
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
+
+
+def onnx_file(folder, graph, shapes, free=None, **weights):
+    options = {"dynamic": True, "dynamic_input_shapes": free} if free else {}
+    path = mx.onnx.export_model(graph, weights, shapes, np.float32, folder / "net.onnx", **options)
+    return onnxruntime.InferenceSession(path)
+
+
+def test_export_model_frees_an_axis_that_has_a_name(tmp_path):
+    session = onnx_file(tmp_path, sym.var("data") * 2, [(2, 3, 4)], [("rows", 3, None)])
+    assert session.get_inputs()[0].shape == ["rows", 3, "data_2"]
+    assert session.run(None, {"data": np.ones((1, 3, 7), "float32")})[0].sum() == 42
+
+
+def test_export_model_refuses_an_axis_that_the_weights_fix(tmp_path):
+    graph = sym.FullyConnected(sym.var("data"), sym.var("w"), num_hidden=2, no_bias=True)
+    with pytest.raises(mx.MXNetError, match="cannot keep axis 1 of 'data' free"):
+        onnx_file(tmp_path, graph, [(2, 3)], [(2, "columns")], w=nd.ones((2, 3)))
+
+
+def test_export_model_takes_shapes_in_the_order_of_the_graph(tmp_path):
+    session = onnx_file(tmp_path, sym.broadcast_sub(sym.var("data1"), sym.var("data0")), [(2, 3), (1, 3)])
+    assert [(one.name, one.shape) for one in session.get_inputs()] == [("data1", [2, 3]), ("data0", [1, 3])]
+
+
+def test_an_input_that_is_also_an_output_keeps_its_name(tmp_path):
+    session = onnx_file(tmp_path, sym.identity(sym.var("data"), name="same"), [(1, 2)])
+    assert session.run(["same_output"], {"data": np.float32([[1, 2]])})[0].tolist() == [[1, 2]]
+
+
+def test_a_size_whose_parity_the_trace_assumes_is_not_free(tmp_path, convert):
+    graph = sym.contrib.BilinearResize2D(sym.var("data"), mode="to_even_up")
+    convert(saved(tmp_path, graph), "--shape", "1,2,8,8", "-o", tmp_path / "net.onnx")
+    assert onnxruntime.InferenceSession(tmp_path / "net.onnx").get_inputs()[0].shape == ["batch", 2, 8, 8]
+
+
+def test_a_bound_that_the_trace_assumes_is_found_far_from_the_traced_size(tmp_path):
+    graph = sym.slice(sym.var("data"), begin=(0, -5000), end=(None, None), step=(1, 2))
+    with pytest.raises(mx.MXNetError, match=r"the trace assumes .*5000.*, but the graph also takes"):
+        onnx_file(tmp_path, graph, [(1, 8)], [(1, None)])
+
+
+def test_a_size_that_only_strides_depend_on_stays_free(tmp_path):
+    graph = sym.Crop(sym.var("data"), h_w=(3, 3), center_crop=True)
+    session = onnx_file(tmp_path, graph, [(1, 1, 8, 8)], [(1, 1, None, None)])
+    for shape in (1, 1, 3, 3), (1, 1, 9, 6):
+        x = nd.random.normal(shape=shape)
+        assert_close(session.run(None, {"data": x.asnumpy()})[0], graph.eval(data=x)[0].asnumpy())
+
+
+def test_a_recurrent_layer_passes_nan_on_and_may_saturate(tmp_path):
+    states = [sym.zeros((1, 2, 1))] * 2
+    graph = sym.RNN(sym.var("data"), sym.var("flat"), *states, state_size=1, num_layers=1, mode="lstm")
+    session = onnx_file(tmp_path, graph, [(3, 2, 1)], flat=(flat := -nd.ones(16) / 2))
+    x = nd.array([[[1], [1]], [[np.nan], [2]], [[3], [3]]])
+    wanted = graph.eval(data=x, flat=flat)[0].asnumpy()
+    assert_close(session.run(None, {"data": x.asnumpy()})[0], wanted, equal_nan=True)
+
+
+@pytest.mark.parametrize("suffix", [".pt2", ".onnx"])
+def test_a_file_holds_no_path(suffix, tmp_path):
+    graph = sym.contrib.box_nms(sym.var("data"))  # a loop, whose body is a graph of its own
+    output = tmp_path / f"net{suffix}"
+    exporting.convert(
+        Checkpoint(graph, {}), str(output), suffix == ".onnx", {"data": (1, 4, 6)}, {}, print, {}
+    )
+    content = output.read_bytes()  # .pt2 is not compressed
+    assert b"data" in content
+    for folder in (Path(mx.__file__).parents[1], Path(torch.__file__).parent, tmp_path):
+        assert os.fsencode(folder) not in content
+
+
+def test_onnx_runtime_is_imported_without_telemetry(tmp_path, monkeypatch):
+    def refuse(name, *arguments, **options):
+        if name == "onnxruntime":
+            raise ImportError(f"with {os.environ.get('ORT_DISABLE_TELEMETRY')}")
+        return usual(name, *arguments, **options)
+
+    usual = builtins.__import__
+    monkeypatch.setattr(builtins, "__import__", refuse)
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    with pytest.raises(mx.MXNetError, match="with 1"):
+        onnx_file(tmp_path, sym.var("data") * 2, [(1, 2)])
+
+
+@pytest.mark.parametrize("kind", ["weights", "link", "graph", "protected"])
+def test_an_output_does_not_take_the_place_of_a_file_of_value(kind, tmp_path, convert):
+    prefix, output = copied("v191_cnn", tmp_path), tmp_path / "out.onnx"
+    if kind == "link":
+        output.symlink_to(shutil.copyfile(f"{prefix}-0000.params", tmp_path / "other-0001.params"))
+    elif kind == "protected":
+        output.write_bytes(b"old")
+        output.chmod(0o444)
+    else:
+        shutil.copyfile(f"{prefix}-{'symbol.json' if kind == 'graph' else '0000.params'}", output)
+    before = output.read_bytes()
+    assert "out.onnx" in convert(prefix, "-o", output, status=1)
+    assert output.read_bytes() == before

@@ -1,7 +1,9 @@
 """Every private name of torch's that the MXNet interface needs. None has a public equal of the same speed."""
 
 import contextlib
-from collections.abc import Iterator
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 import torch
 
@@ -49,8 +51,56 @@ def sizes_left_open(has_sequences: bool) -> Iterator[None]:
         yield
 
 
+class SizeFormulas(NamedTuple):
+    """Functions of the symbols' values, by their text."""
+
+    symbols: dict[str, tuple[int, int]]  # the input and the axis for which each stands
+    conditions: dict[str, Callable[[dict[str, int]], float]]  # all that tracing has assumed
+    sizes: dict[str, Callable[[dict[str, int]], float]]  # of all the program's tensors
+
+
+def size_formulas(program: "torch.export.ExportedProgram") -> SizeFormulas:
+    """Those that depend on the inputs' shapes alone. Exporting the program to ONNX can add conditions."""
+    from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+    from torch.utils._pytree import tree_leaves
+    from torch.utils._sympy.printers import PythonPrinter
+
+    values = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    sizes = [n.node for x in values if torch.is_tensor(x) for n in x.shape if isinstance(n, torch.SymInt)]
+    if not sizes:
+        return SizeFormulas({}, {}, {})
+    known: Any = sizes[0].shape_env
+    symbols = {
+        symbol: (source.base.index, source.idx)
+        for symbol, (source, *_) in known.var_to_sources.items()
+        if hasattr(source, "idx")
+    }
+    conditions = [guard.expr for guard in known.guards]
+    conditions += [check.expr for checks in known.deferred_runtime_asserts.values() for check in checks]
+
+    def function(text: str) -> Callable[[dict[str, int]], float]:
+        code, scope = compile(text, "<size>", "eval"), {**SYMPY_INTERP, "math": math}
+
+        def evaluate(values: dict[str, int]) -> float:
+            try:
+                return eval(code, scope, values)
+            except ZeroDivisionError:
+                return 0
+
+        return evaluate
+
+    def functions(formulas: list[Any]) -> dict[str, Callable[[dict[str, int]], float]]:
+        own = [formula for formula in dict.fromkeys(formulas) if formula.free_symbols <= symbols.keys()]
+        return {text: function(text) for text in map(PythonPrinter().doprint, own)}
+
+    names = {str(symbol): place for symbol, place in symbols.items()}
+    return SizeFormulas(names, functions(conditions), functions([size.expr for size in sizes]))
+
+
+def is_about_strides(condition: str) -> bool:
+    return " % " not in condition and (" != " in condition or condition.endswith(" > 1"))
+
+
 def allow_sizes_of_one(program: "torch.export.ExportedProgram") -> None:
     """Tracing assumes that a size is not 1 whenever it works out strides, which a program does not keep."""
-    program._guards_code = [
-        guard for guard in program._guards_code if " != " not in guard and not guard.endswith(" > 1")
-    ]
+    program._guards_code = [guard for guard in program._guards_code if not is_about_strides(guard)]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -88,10 +88,8 @@ class Checkpoint:
         needed = dict.fromkeys(node.name for node in self.variables)
         self.labels = [name for name in self.original.list_inputs() if name not in needed]
         self.inputs = [name for name in needed if name not in self.arrays]
-        if all(re.fullmatch(r"data\d+", name) for name in self.inputs):  # Gluon numbers its arguments
-            self.inputs.sort(key=lambda name: int(name[4:]))
 
-    def check_weights(self, named_inputs: set[str | None]) -> None:
+    def check_weights(self, named_inputs: Container[str | None]) -> None:
         """A variable without a value is an input, unless the graph uses or describes it as a weight."""
         weights = {node.name for node in self.variables if "__lr_mult__" in node.text}
         for node in self.nodes:

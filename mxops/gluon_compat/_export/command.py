@@ -24,6 +24,18 @@ def _dtype(text: str) -> tuple[str | None, str]:
     return name or None, dtype
 
 
+def _named(shapes: list[tuple[str | None, tuple[int, ...]]], inputs: list[str]) -> dict[str, tuple[int, ...]]:
+    """Shapes without a name go to the other inputs in turn."""
+    named = {name: shape for name, shape in shapes if name}
+    rest, others = (
+        [shape for name, shape in shapes if not name],
+        [name for name in inputs if name not in named],
+    )
+    if len(rest) > len(others):
+        raise ValueError(f"--shape is given {len(shapes)} times, but the inputs are {inputs}")
+    return named | dict(zip(others, rest, strict=False))
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("prefix", metavar="PREFIX", help="of the files PREFIX-symbol.json and PREFIX-NNNN.params")
@@ -63,7 +75,12 @@ def run(arguments: argparse.Namespace) -> int:
         graph = f"{prefix}-symbol.json"
         checkpoint = Checkpoint(graph, weights_file(prefix, arguments.epoch) if os.path.exists(graph) else {})
         report(f"Read {' and '.join(checkpoint.files)}.")
-        shapes, dtypes = dict(arguments.shape), dict(arguments.dtype)
+        if all(re.fullmatch(r"data\d+", name) for name in checkpoint.inputs):  # Gluon numbers its arguments
+            checkpoint.inputs.sort(key=lambda name: int(name[4:]))
+        checkpoint.check_weights({name for name, _ in arguments.shape})
+        shapes, dtypes = _named(arguments.shape, checkpoint.inputs), dict(arguments.dtype)
+        if len({dtype for name, dtype in arguments.dtype if not name}) > 1:
+            raise ValueError("several dtypes need the names of their inputs, as in --dtype data=float16")
         convert(checkpoint, output, output.lower().endswith(".onnx"), shapes, dtypes, report)
     except (OSError, RuntimeError, ValueError, MemoryError) as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__

@@ -1,5 +1,7 @@
 """Inputs on which to trace a checkpoint and to try the result."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,30 @@ from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._export.input_shapes import Shapes
 
 Dtypes = dict[str, torch.dtype]
+
+
+class Spread(NamedTuple):
+    """Normal about 0 if it is signed, and otherwise uniform from 0."""
+
+    scale: float
+    is_signed: bool
+
+    def draw(self, shape: tuple[int, ...], dtype: torch.dtype, generator: torch.Generator) -> Tensor:
+        values = (torch.randn if self.is_signed else torch.rand)(shape, generator=generator)
+        if dtype is torch.bool:
+            return values > 0.5
+        if dtype.is_floating_point:
+            return values * max(self.scale, 16 * torch.finfo(dtype).tiny)
+        return (values * max(self.scale, 100)).clamp(torch.iinfo(dtype).min, torch.iinfo(dtype).max)
+
+
+PLAIN = Spread(1, False)
+EXTREMES = {
+    "signed": Spread(1, True),
+    "tiny": Spread(1e-6, False),
+    "large": Spread(255, False),
+    "huge": Spread(1e4, True),
+}
 
 
 def _roles(checkpoint: Checkpoint) -> dict[str, tuple[str, int]]:
@@ -24,15 +50,17 @@ def _roles(checkpoint: Checkpoint) -> dict[str, tuple[str, int]]:
     return roles
 
 
-def examples(checkpoint: Checkpoint, shapes: Shapes, dtypes: Dtypes) -> tuple[Tensor, ...]:
+def examples(
+    checkpoint: Checkpoint, shapes: Shapes, dtypes: Dtypes, spread: Spread = PLAIN
+) -> tuple[Tensor, ...]:
     roles, generator, made = _roles(checkpoint), torch.Generator().manual_seed(0), []
     image = max(shapes.values(), key=len)
     for name, shape in shapes.items():
-        role, bound = roles.get(name, ("", 100))
-        if role in ("index", "length") or not dtypes[name].is_floating_point:
+        role, bound = roles.get(name, ("", 0))
+        if role in ("index", "length"):
             values = torch.randint(int(role == "length"), bound, shape, generator=generator)
         else:
-            values = torch.rand(shape, generator=generator)
+            values = (PLAIN if role else spread).draw(shape, dtypes[name], generator)
         if role == "rois" and shape[-1:] == (5,):
             values = (
                 torch.cat([values[..., :1] * 0, values[..., 1:3], values[..., 1:3] + values[..., 3:]], -1)

@@ -4,11 +4,10 @@ import contextlib
 import io
 import itertools
 import logging
-import os
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,11 +16,20 @@ from mxops.gluon_compat._bridge.block_module import to_torch
 from mxops.gluon_compat._core.dtypes import dtype_name, torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import switched
-from mxops.gluon_compat._core.unstable import sizes_left_open
+from mxops.gluon_compat._core.unstable import SizeFormulas, size_formulas, sizes_left_open
 from mxops.gluon_compat._export import checking, targets
+from mxops.gluon_compat._export.assumptions import edge_shapes
 from mxops.gluon_compat._export.checkpoint import Checkpoint
-from mxops.gluon_compat._export.examples import Dtypes, examples
-from mxops.gluon_compat._export.free_axes import Free, free_axes, traced_shapes, trial_shapes
+from mxops.gluon_compat._export.destination import check_output
+from mxops.gluon_compat._export.examples import EXTREMES, Dtypes, examples
+from mxops.gluon_compat._export.free_axes import (
+    Asked,
+    Free,
+    asked_axes,
+    free_axes,
+    traced_shapes,
+    trial_shapes,
+)
 from mxops.gluon_compat._export.input_shapes import GUESSED, Shapes, find_shapes
 from mxops.gluon_compat._export.portable import made_portable
 from mxops.gluon_compat._formats.atomic import replacing
@@ -31,7 +39,7 @@ from mxops.gluon_compat._graph.nodes import Entry, entry_name
 Report = Callable[[str], None]
 
 
-def _by_input(option: str, values: dict[str | None, Any], inputs: list[str]) -> dict[str, Any]:
+def _by_input(option: str, values: Mapping[Any, Any], inputs: list[str]) -> dict[str, Any]:
     if unknown := [name for name in values if name is not None and name not in inputs]:
         raise MXNetError(f"{option} names {unknown[0]!r}, but the inputs are {inputs}")
     return {name: value for name, value in values.items() if name is not None}
@@ -68,6 +76,12 @@ def _innermost(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 
 
+class Written(NamedTuple):
+    content: bytes
+    run: targets.Runner
+    formulas: SizeFormulas
+
+
 @dataclass
 class Job:
     checkpoint: Checkpoint
@@ -75,11 +89,12 @@ class Job:
     dtypes: Dtypes
     report: Report
 
-    def write(
-        self, heads: Sequence[Entry], inputs: Sequence[Tensor], free: Sequence[Free]
-    ) -> tuple[bytes, targets.Runner]:
+    def write(self, heads: Sequence[Entry], inputs: Sequence[Tensor], free: Sequence[Free]) -> Written:
         names = self.checkpoint.inputs
-        axes = {name: {one.axes[name]: one.name for one in free if name in one.axes} for name in names}
+        axes = {
+            name: {one.axes[name]: one.label or one.name for one in free if name in one.axes}
+            for name in names
+        }
         dynamic = tuple(dict.fromkeys(axes[name], torch.export.Dim.DYNAMIC) for name in names)
         module = to_torch(self.checkpoint.block(made_portable(heads, self.for_onnx))).eval()
         with sizes_left_open(
@@ -88,43 +103,36 @@ class Job:
         ):
             program = torch.export.export(module, tuple(inputs), dynamic_shapes=(dynamic,) if free else None)
             described = targets.Names(names, list(map(entry_name, heads)), axes)
-            return (targets.as_onnx if self.for_onnx else targets.as_pt2)(program, described)
+            content, run = (targets.as_onnx if self.for_onnx else targets.as_pt2)(program, described)
+        return Written(content, run, size_formulas(program))
 
     def attempt(self, shapes: Shapes, free: Sequence[Free]) -> tuple[bytes, str]:
         """The file's contents, and in words how they were checked."""
-        checkpoint, heads = self.checkpoint, self.checkpoint.graph._heads
-        traced = examples(checkpoint, traced_shapes(checkpoint, shapes, free), self.dtypes)
-        content, run = self.write(heads, traced, free)
-        largest, is_random, run_probed = 0.0, False, None
-        for number, trial in enumerate(trial_shapes(checkpoint, shapes, free)):
-            inputs, random_state = examples(checkpoint, trial, self.dtypes), torch.get_rng_state()
-            try:
-                wanted = checking.expected(checkpoint, inputs)
-            except MXNetError:
-                if not number:
-                    raise
-                continue  # the graph itself refuses these values
-            self.report(f"Checking it on {', '.join(map(str, trial.values()))}.")
-            is_random |= not torch.equal(random_state, torch.get_rng_state())
-            try:
-                largest = max(largest, checking.difference(run(*inputs), wanted, is_random))
-            except checking.DifferentValues:
-                if not (probes := checking.probes(heads)):
-                    raise
-                run_probed = run_probed or self.write([*heads, *probes], traced, free)[1]
-                results = run_probed(*inputs)
-                wanted = checking.expected_in_stages(checkpoint, inputs, results[len(heads) :])
-                largest = max(largest, checking.difference(results, wanted))
-        if is_random:
-            return (
-                content,
-                "the graph draws random numbers, so only the outputs' shapes and dtypes were compared",
-            )
-        stages = ", stage by stage, since rounding reorders scores that nearly tie" if run_probed else ""
-        return content, f"on random inputs it is within {largest:.0e} of the checkpoint's outputs{stages}"
+        checkpoint, traced = self.checkpoint, traced_shapes(self.checkpoint, shapes, free)
+        inputs = examples(checkpoint, traced, self.dtypes)
+        content, run, formulas = self.write(checkpoint.graph._heads, inputs, free)
+        trials = [*trial_shapes(checkpoint, shapes, free), *edge_shapes(checkpoint, traced, free, formulas)]
+        check = checking.Check(checkpoint, run, lambda heads: self.write(heads, inputs, free).run)
+        for sizes, trial in {tuple(trial.values()): trial for trial in trials}.items():
+            self.report(f"Checking it on {', '.join(map(str, sizes))}.")
+            check.on(examples(checkpoint, trial, self.dtypes))
+        for name, spread in EXTREMES.items():
+            self.report(f"Checking it on {name} values.")
+            check.on(examples(checkpoint, trials[0], self.dtypes, spread), is_extreme=True)
+        return content, str(check)
+
+    def exactly(self, shapes: Shapes, free: Sequence[Free]) -> tuple[bytes, str]:
+        try:
+            return self.attempt(shapes, free)
+        except Exception as error:  # torch's compiler raises errors of many types
+            axes = " and ".join(f"axis {axis} of {name!r}" for one in free for name, axis in one.axes.items())
+            raise MXNetError(
+                f"cannot export {self.checkpoint.symbol_name}{f' with {axes} free' * bool(free)}: "
+                f"{_innermost(error)}"
+            ) from error
 
     def best(
-        self, shapes: Shapes, candidates: list[Free], is_guess: bool
+        self, shapes: Shapes, candidates: Sequence[Free], is_guess: bool
     ) -> tuple[bytes, Sequence[Free], str]:
         """Height and width go free together or not at all, which keeps the attempts few."""
         image = [one for one in candidates if one.is_spatial]
@@ -162,49 +170,40 @@ def _freedom(name: str, free: Sequence[Free]) -> str:
     return " ".join(parts) or "The shape is fixed."
 
 
-def _check_output(output: str, checkpoint: Checkpoint) -> None:
-    if os.path.isdir(output) or not os.path.isdir(os.path.dirname(output) or "."):
-        raise MXNetError(f"expected a file in a folder that exists as the output, got '{output}'")
-    if os.path.exists(output) and any(os.path.samefile(output, source) for source in checkpoint.files):
-        raise MXNetError(f"the output '{output}' is a file of the checkpoint")
-
-
 def convert(
     checkpoint: Checkpoint,
     output: str,
     for_onnx: bool,
-    given_shapes: dict[str | None, tuple[int, ...]],
+    given_shapes: Shapes,
     given_dtypes: dict[str | None, Any],
     report: Report,
-    wanted: set[tuple[str, int]] | None = None,
+    asked: Asked | None = None,
 ) -> None:
-    """In both dictionaries, None is the key of a value without a name.
-
-    `wanted` has the inputs' axes that have to be free. Without it, all are that can be.
-    """
-    _check_output(output, checkpoint)
+    """In `given_dtypes`, None stands for all inputs. Without `asked`, all axes are free that can be."""
+    check_output(output, checkpoint)
     if for_onnx:
         targets.require_onnx()
     checkpoint.check_weights(set(given_shapes))
     made_portable(checkpoint.graph._heads, for_onnx)  # for its refusals, before the slow part
     given = _by_input("--shape", given_shapes, checkpoint.inputs)
-    if None in given_shapes:
-        given.setdefault(checkpoint.inputs[0], given_shapes[None])
     with (
         _quietly(),
         torch.no_grad(),
+        torch.random.fork_rng(devices=[]),
         switched(numpy_shapes=checkpoint.numpy_shapes, numpy_arrays=False, precision=None),
     ):
         job = Job(checkpoint, for_onnx, _input_dtypes(checkpoint, given_dtypes), report)
         shapes, sources = find_shapes(checkpoint, given)
-        candidates = [] if wanted == set() else free_axes(checkpoint, shapes)
-        candidates = [one for one in candidates if wanted is None or wanted & one.axes.items()]
-        tried = trial_shapes(checkpoint, shapes, candidates)[0]
+        free: Sequence[Free] = (
+            free_axes(checkpoint, shapes) if asked is None else asked_axes(checkpoint, shapes, asked)
+        )
+        tried = trial_shapes(checkpoint, shapes, free)[0]
         # Our own run comes first, since its errors are clearer than torch's.
         checking.expected(checkpoint, examples(checkpoint, tried, job.dtypes))
-        content, free, check = job.best(shapes, candidates, GUESSED in sources.values())
-    if fixed := (wanted or set()) - {pair for one in free for pair in one.axes.items()}:
-        raise MXNetError(f"cannot keep these axes of the inputs free: {sorted(fixed)}")
+        if asked is None:
+            content, free, check = job.best(shapes, free, GUESSED in sources.values())
+        else:
+            content, check = job.exactly(shapes, free)
     with replacing(output) as target:
         target.write(content)
     for name, shape in shapes.items():

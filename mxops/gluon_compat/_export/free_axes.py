@@ -1,9 +1,10 @@
 """Finds the axes of a checkpoint's inputs that may vary, and sizes at which to trace and to try them."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._export.input_shapes import Shapes, fit
 
@@ -11,12 +12,15 @@ _MOST_JOINT_INPUTS = 4
 # A network that halves an image and doubles it again takes only some sizes.
 _IMAGE_STEPS = (1, -1, 2, 4, 8, 16, 32, 64, 128)
 
+Asked = Mapping[tuple[str, int], str | None]  # an input and one of its axes, and the name for that
+
 
 class Free(NamedTuple):
     name: str
     axes: dict[str, int]  # of several inputs, which have to be of one size
     size: int
     step: int  # the least change that the graph takes
+    label: str = ""  # in the file, if not `name`
 
     @property
     def is_spatial(self) -> bool:
@@ -30,9 +34,12 @@ class Free(NamedTuple):
 
 
 def _varying(
-    checkpoint: Checkpoint, shapes: Shapes, first: str, axis: int, name: str, step: int
+    checkpoint: Checkpoint, shapes: Shapes, first: str, axis: int, name: str, step: int, joins: bool = False
 ) -> Free | None:
-    """One axis of an input with those that have to change with it, if it can change by `step`."""
+    """One axis of an input with those that have to change with it, if it can change by `step`.
+
+    With `joins`, also those that may.
+    """
     size = shapes[first][axis]
     alone = Free(name, {first: axis}, size, step)
     if (
@@ -46,9 +53,7 @@ def _varying(
         sorted((at for at, old in enumerate(shapes[other]) if old == size), key=lambda at: at != axis)
         for other in unsettled
     ]
-    options = [
-        [*choices, None] if name == "batch" or name == "steps" else [None, *choices] for choices in options
-    ]
+    options = [[*choices, None] if joins else [None, *choices] for choices in options]
     for choice in itertools.islice(itertools.product(*options), 3**_MOST_JOINT_INPUTS):
         joined = axes | {other: at for other, at in zip(unsettled, choice, strict=True) if at is not None}
         if fit(checkpoint, (free := Free(name, joined, size, step)).resized(shapes, size + step)):
@@ -73,14 +78,38 @@ def free_axes(checkpoint: Checkpoint, shapes: Shapes) -> list[Free]:
             and not (axis > 1 and rank == 3 and not has_windows)
             and not (axis == 1 and rank == 4 and shapes[first][1] < 5)
         ):
-            steps = (1,) if name in ("batch", "steps") else _IMAGE_STEPS
-            options = (_varying(checkpoint, shapes, first, axis, name, step) for step in steps)
+            is_plain = name in ("batch", "steps")
+            steps = (1,) if is_plain else _IMAGE_STEPS
+            options = (_varying(checkpoint, shapes, first, axis, name, step, is_plain) for step in steps)
             if (free := next(filter(None, options), None)) and name not in [one.name for one in found]:
                 found.append(free)
     for other in list(shapes)[1:]:  # such as the number of regions
         if shapes[other] and not any(one.axes.get(other) == 0 for one in found):
             free = _varying(checkpoint, shapes, other, 0, f"{other}_count", 1)
             found += [free] if free and free.axes == {other: 0} and len(found) < 4 else []
+    return found
+
+
+def asked_axes(checkpoint: Checkpoint, shapes: Shapes, asked: Asked) -> list[Free]:
+    """One that cannot vary raises MXNetError."""
+    # A size of 1 broadcasts, and so hides which axes have to change together.
+    doubled = {
+        name: tuple(max(size, 2) if (name, axis) in asked else size for axis, size in enumerate(shape))
+        for name, shape in shapes.items()
+    }
+    shapes, found = doubled if fit(checkpoint, doubled) else shapes, list[Free]()
+    for (name, axis), label in asked.items():
+        if any(one.axes.get(name) == axis for one in found):
+            continue
+        kind = "batch" if axis == 0 else "steps" if axis == 1 and len(shapes[name]) < 4 else "height"
+        steps = (*_IMAGE_STEPS, 3, shapes[name][axis])
+        options = (_varying(checkpoint, shapes, name, axis, kind, step) for step in steps)
+        if not (free := next(filter(None, options), None)):
+            raise MXNetError(
+                f"cannot keep axis {axis} of {name!r} free: "
+                f"the graph and its weights take no other size there than {shapes[name][axis]}"
+            )
+        found.append(free._replace(label=label or (f"{name}_{axis}" if axis or found else "batch")))
     return found
 
 
@@ -94,15 +123,19 @@ def _changed(
     return shapes
 
 
-def _least_batch(checkpoint: Checkpoint, shapes: Shapes, free: Sequence[Free]) -> Shapes:
+def least_batch(checkpoint: Checkpoint, shapes: Shapes, free: Sequence[Free]) -> Shapes:
     return _changed(checkpoint, shapes, free, [[1, 2] if one.name == "batch" else [] for one in free])
 
 
 def traced_shapes(checkpoint: Checkpoint, shapes: Shapes, free: Sequence[Free]) -> Shapes:
     """torch takes a size of 1 to be fixed, and in loops it takes sizes that are equal to be the same one."""
-    plain = iter((2,) if sum(not one.is_spatial for one in free) < 2 else (11, 13, 17, 19))
+    is_batch_alone = [one.name for one in free if not one.is_spatial] == ["batch"]
+    plain = itertools.count(2 if is_batch_alone else 11, 2)
     shapes = _changed(
-        checkpoint, shapes, free, [[] if one.is_spatial else [next(plain), max(one.size, 2)] for one in free]
+        checkpoint,
+        shapes,
+        free,
+        [[] if one.is_spatial else [next(plain), max(one.size, 2), one.size + one.step] for one in free],
     )
     scaled = (
         _changed(checkpoint, shapes, free, [[one.size * factor] * one.is_spatial for one in free])
@@ -122,10 +155,10 @@ def trial_shapes(checkpoint: Checkpoint, shapes: Shapes, free: Sequence[Free]) -
             if abs(one.step) < 8 and one.is_spatial
             else [at + 1] * (not one.is_spatial)
         )
-        larger.append([3] if one.name == "batch" else [one.size + jump for jump in (*jumps, one.step)])
+        larger.append([3] * (one.name == "batch") + [one.size + jump for jump in (*jumps, one.step)])
         smaller.append([one.size // 2, one.size - abs(one.step)] if one.is_spatial else [1])
     trials = (
-        _least_batch(checkpoint, shapes, free),
+        least_batch(checkpoint, shapes, free),
         *(_changed(checkpoint, shapes, free, s) for s in (larger, smaller)),
     )
     return list({tuple(trial.values()): trial for trial in trials}.values())

@@ -28,6 +28,10 @@ def fit(checkpoint: Checkpoint, shapes: Shapes) -> Shapes | None:
         return None
 
 
+def is_too_large(shapes: Shapes) -> bool:
+    return any(math.prod(shape) >= 2**31 for shape in shapes.values())
+
+
 def _first_layer(checkpoint: Checkpoint, name: str) -> Node | None:
     """The first node with weights that an input reaches."""
     reached = {node for node in checkpoint.variables if node.name == name}
@@ -102,6 +106,6 @@ def find_shapes(checkpoint: Checkpoint, given: Shapes) -> tuple[Shapes, dict[str
             raise MXNetError(
                 f"found no shape of {name!r} that the weights admit; give it as --shape {name}=SIZES"
             )
-    if any(math.prod(shape) >= 2**31 for shape in known.values()):
+    if is_too_large(known):
         raise MXNetError(f"the shapes {known} are too large to try the model on")
     return known, {name: sources.get(name, "as follows from the others") for name in known}

@@ -2,8 +2,9 @@
 
 import importlib.util
 import io
+import os
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -30,6 +31,9 @@ def as_pt2(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
         {},
     )
     allow_sizes_of_one(program)
+    for module in program.graph_module.modules():
+        for node in module.graph.nodes if isinstance(module, torch.fx.GraphModule) else ():
+            node.meta.pop("stack_trace", None)  # which has this machine's paths
     torch.export.save(program, file := io.BytesIO())
     file.seek(0)
     loaded = torch.export.load(file).module()
@@ -37,20 +41,43 @@ def as_pt2(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
 
 
 def require_onnx() -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # ONNX Runtime reads it when it is first imported
     if absent := [
         name for name in ("onnx", "onnxscript", "onnxruntime") if not importlib.util.find_spec(name)
     ]:
         raise MXNetError(f"writing ONNX needs more packages: pip install {' '.join(absent)}")
 
 
-def _distinct(names: Sequence[str], taken: set[str]) -> list[str]:
-    found = []
+def _distinct(names: Sequence[str]) -> list[str]:
+    found: list[str] = []
     for name in names:
-        while name in taken:
+        while name in found:
             name += "_"
-        taken.add(name)
         found.append(name)
     return found
+
+
+def _tidy(model: Any, names: Names) -> None:
+    """In place of the exporter's own optimizer, whose rewrites take x + 1e-9 and x * 1.000001 for x."""
+    from onnx_ir.passes import Sequential
+    from onnx_ir.passes import common as passes
+    from onnxscript import optimizer
+
+    optimizer.inline(model)
+    optimizer.fold_constants(model, onnx_shape_inference=True)
+    Sequential(
+        passes.RemoveUnusedNodesPass(),
+        passes.RemoveUnusedOpsetsPass(),
+        passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0),
+        passes.DeduplicateInitializersPass(),
+        passes.OutputFixPass(),
+        passes.ClearMetadataAndDocStringPass(),  # stack traces, with this machine's paths
+    )(model)
+    # Folding gives an input the name of an output that equals it.
+    ends = [*model.graph.inputs, *model.graph.outputs]
+    for value, name in zip(ends, _distinct([*names.inputs, *names.outputs]), strict=True):
+        value.name = name
+    passes.NameFixPass()(model)
 
 
 def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
@@ -60,14 +87,10 @@ def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
     from mxops.gluon_compat._export.onnx_operators import TRANSLATIONS
 
     exported = torch.onnx.export(
-        program,
-        input_names=names.inputs,
-        output_names=_distinct(names.outputs, set(names.inputs)),
-        opset_version=_OPSET,
-        custom_translation_table=TRANSLATIONS,
-        verbose=False,
+        program, opset_version=_OPSET, custom_translation_table=TRANSLATIONS, optimize=False, verbose=False
     )
     assert exported
+    _tidy(exported.model, names)
     labels = {
         str(value.shape[axis]): label
         for value in exported.model.graph.inputs
@@ -76,13 +99,12 @@ def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
     }
     exported.rename_axes(labels)  # type: ignore[arg-type]
     model = exported.model_proto
-    for node in model.graph.node:
-        del node.metadata_props[:]  # stack traces, with this machine's paths
     if foreign := {f"{node.domain}.{node.op_type}" for node in model.graph.node if node.domain}:
         raise MXNetError(f"ONNX has no standard operator for {', '.join(sorted(foreign))}")
     if model.ByteSize() >= 2**31:
         raise MXNetError("one ONNX file holds at most 2 GB; write a .pt2 instead")
     onnx.checker.check_model(content := model.SerializeToString())
+    onnxruntime.disable_telemetry_events()  # in case the program imported it before we did
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4  # its errors are raised as well
     session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])

@@ -1,25 +1,12 @@
 """Puts torch's own operators in the place of those of mxops, while a program is traced."""
 
-from collections.abc import Callable, Sequence
-from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-
-def _softmax(
-    log: bool, x: Tensor, dim: int = -1, temperature: float = 1.0, length: Tensor | None = None
-) -> Tensor:
-    normalise = torch.log_softmax if log else torch.softmax
-    x = x if temperature == 1 else x / temperature
-    if length is None:
-        return normalise(x, dim)
-    dim %= x.dim()
-    positions = torch.arange(x.shape[dim], device=x.device).reshape(-1, *[1] * (x.dim() - 1 - dim))
-    beyond = positions >= length.unsqueeze(dim)
-    return normalise(x.masked_fill(beyond, -torch.inf), dim).masked_fill(beyond, -torch.inf if log else 0)
+from mxops.ops._onnx import FORMULAS
 
 
 def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
@@ -27,28 +14,14 @@ def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool =
     return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
 
 
-def _dropout(x: Tensor, p: float = 0.5, axes: Sequence[int] = ()) -> Tensor:
-    shared = [axis % x.dim() for axis in axes]
-    mask = x.new_ones([1 if axis in shared else size for axis, size in enumerate(x.shape)])
-    return x * torch.dropout(mask, p, True)
-
-
-_IN_TORCH: dict[str, Callable[..., Any]] = {
-    "_seeded_dropout": lambda x, seed, p, axes: _dropout(x, p, axes),
-    "dropout": lambda x, p=0.5, training=True, axes=(): _dropout(x, p, axes) if training else x,
-    "broadcast_add": torch.add,
-    "broadcast_div": torch.div,
-    "broadcast_hypot": torch.hypot,
-    "broadcast_maximum": torch.maximum,
-    "broadcast_minimum": torch.minimum,
-    "broadcast_mul": torch.mul,
-    "broadcast_power": torch.pow,
-    "broadcast_sub": torch.sub,
-    "fast_exp": torch.exp,
-    "fast_log_softmax": partial(_softmax, True),
-    "fast_softmax": partial(_softmax, False),
-    "topk": _topk,
-}
+_IN_TORCH = FORMULAS | {"broadcast_hypot": torch.hypot, "topk": _topk}
+_LEFT_WIDE = (
+    "abs",
+    "amax",
+    "amin",
+    "prod",
+    "sum",
+)  # the ONNX exporter gives these float32 results for float16
 
 
 class OnlyTorch(TorchFunctionMode):
@@ -58,6 +31,9 @@ class OnlyTorch(TorchFunctionMode):
         if func is Tensor.uniform_:
             blank, (low, high) = args[0], args[1:] or (0, 1)
             return blank.copy_(torch.rand_like(blank) * (high - low) + low)
+        if getattr(func, "__name__", "") in _LEFT_WIDE and args[0].dtype is torch.float16:
+            result = func(args[0].float(), *args[1:], **kwargs or {})
+            return result if (kwargs or {}).get("dtype") else result.half()
         name = str(func)
         if name.startswith("mxops.") and (func := _IN_TORCH.get(name.split(".")[1])) is None:
             raise NotImplementedError(f"torch has no operator for {name}")

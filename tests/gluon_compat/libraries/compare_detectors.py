@@ -40,6 +40,7 @@ def worst_difference(got, want):
 
 
 def main(mxnet_python, *names):
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     faults = 0

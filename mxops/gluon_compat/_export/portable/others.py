@@ -1,6 +1,7 @@
 """The remaining operators that need another form, and those that have none."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -38,6 +39,11 @@ refuse(
 )
 
 
+def _own(name: str, o: Options, *inputs: Tensor | None) -> Any:
+    attributes = {key: value for key, value in vars(o).items() if key != "for_onnx"}
+    return OPERATORS[name].function(*inputs, **attributes)
+
+
 @form("_eye", "_npi_eye")
 def eye(o: Options) -> Tensor:
     return (torch.arange(o.N)[:, None] + o.k == torch.arange(o.M or o.N)).to(o.dtype)
@@ -63,22 +69,29 @@ def unique(o: Options, data: Tensor) -> tuple[Tensor, ...]:
     """ONNX Runtime has it for few dtypes."""
     if o.axis is not None and data.dim() > 1:
         raise MXNetError("unique along an axis cannot be converted: numpy sorts the rows")
-    options = {key: value for key, value in vars(o).items() if key != "for_onnx"}
-    values, *others = OPERATORS["_npi_unique"].function(
-        data if data.is_floating_point() else data.long(), **options
-    )
+    values, *others = _own("_npi_unique", o, data if data.is_floating_point() else data.long())
     return values.to(data.dtype), *others
 
 
 @form("_npi_delete")
 def delete(o: Options, data: Tensor, places: Tensor | None = None) -> Tensor:
     if places is None:
-        return OPERATORS["_npi_delete"].function(
-            data, start=o.start, stop=o.stop, step=o.step, int_ind=o.int_ind, axis=o.axis
-        )
+        return _own("_npi_delete", o, data)
     data, axis = (data.reshape(-1), 0) if o.axis is None else (data, o.axis)
     hits = (torch.arange(data.shape[axis])[:, None] == places.long().reshape(-1)).long().sum(1)
     return data.index_select(axis, (hits == 0).nonzero()[:, 0])
+
+
+def _in_float64(name: str) -> None:
+    """As torch works within them. The squares would overflow."""
+
+    @form(name)
+    def spread(o: Options, data: Tensor) -> Tensor:
+        return _own(name, o, data.double()).to(o.dtype or data.dtype)
+
+
+_in_float64("_npi_std")
+_in_float64("_npi_var")
 
 
 @form("_shuffle")
@@ -102,11 +115,35 @@ def constraint_check(o: Options, x: Tensor) -> Tensor:
     return x.bool().all()
 
 
+@form("RNN")
+def rnn(o: Options, data: Tensor, parameters: Tensor, *others: Tensor | None) -> Tensor | tuple[Tensor, ...]:
+    """ONNX Runtime's gates turn NaN into a number, so it is put back from the step at which it came in."""
+    results = _own("RNN", o, data, parameters, *others)
+    if not o.for_onnx:
+        return results
+    state, cell, lengths = (*others, None, None)[:3]
+    is_lost = data.isnan().any(2)
+    for first in state, cell:
+        is_lost = is_lost if first is None else is_lost | first.isnan().any(2).any(0)
+    is_valid = torch.ones_like(is_lost) if lengths is None else torch.arange(data.shape[0])[:, None] < lengths
+    so_far = (is_lost & is_valid).long().cumsum(0) > 0
+    in_all = so_far[-1]
+    output, *states = results if o.state_outputs else [results]
+    output = output.masked_fill(((in_all if o.bidirectional else so_far) & is_valid)[..., None], torch.nan)
+    return (output, *(x.masked_fill(in_all[:, None], torch.nan) for x in states)) if states else output
+
+
+def _log_of_sum(logs: Tensor, axis: int) -> Tensor:
+    """ONNX Runtime's own skips NaN."""
+    top = logs.amax(axis)
+    return top + (logs - top.unsqueeze(axis)).exp().sum(axis).log()
+
+
 @form("CTCLoss")
 def ctc_loss(o: Options, data: Tensor, label: Tensor, steps: Tensor | None, lengths: Tensor | None) -> Tensor:
     """The forward recursion, over the labels with a blank before and after each."""
     blank, padding = (0, 0) if o.blank_label == "first" else (data.shape[2] - 1, -1)
-    label, never = label.long(), -1e30
+    label, never = label.long(), torch.tensor(-1e300, dtype=torch.float64)
     ends = (
         2
         * (((label == padding).long().cumsum(1) == 0).sum(1) if lengths is None else lengths.long())[:, None]
@@ -114,19 +151,20 @@ def ctc_loss(o: Options, data: Tensor, label: Tensor, steps: Tensor | None, leng
     blanks = torch.full_like(label, blank)
     path = torch.cat([torch.stack([blanks, label.clamp(min=0)], 2).flatten(1), blanks[:, :1]], 1)
 
-    def shifted(values: Tensor, count: int, fill: float) -> Tensor:
-        return torch.cat([torch.full_like(values[:, :count], fill), values[:, :-count]], 1)
+    def shifted(values: Tensor, count: int, fill: Tensor | int) -> Tensor:
+        return torch.cat([torch.zeros_like(values[:, :count]) + fill, values[:, :-count]], 1)
 
     may_skip, places = path != shifted(path, 2, blank), torch.arange(path.shape[1])
-    totals = torch.where(places == 0, 0.0, never).to(data.dtype).expand_as(path)
-    for step, scores in enumerate(data.log_softmax(2).unbind()):
+    totals = ((places > 0).double() * never).expand_as(path)
+    wide = data.double()
+    for step, scores in enumerate((wide - _log_of_sum(wide, 2)[..., None]).unbind()):
         routes = torch.stack(
             [totals, shifted(totals, 1, never), shifted(totals, 2, never).where(may_skip, never)]
         )
-        moved = routes.logsumexp(0) + scores.gather(1, path)
+        moved = _log_of_sum(routes, 0) + scores.gather(1, path).maximum(never)
         totals = moved if steps is None else moved.where(step < steps[:, None], totals)
-    likelihood = totals.where((places == ends) | (places == ends - 1), never).logsumexp(1)
-    return (-likelihood).where(likelihood > never / 2, 0)
+    likelihood = _log_of_sum(totals.where((places == ends) | (places == ends - 1), never), 1)
+    return (-likelihood).masked_fill(likelihood < never / 2, 0).to(data.dtype)
 
 
 def _at(values: Sequence[Tensor], places: Sequence[int]) -> list[Tensor]:

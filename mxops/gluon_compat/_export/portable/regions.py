@@ -83,7 +83,7 @@ def position_sensitive(o: Options, data: Tensor, rois: Tensor) -> Tensor:
 
 @form("ROIPooling")
 def roi_pooling(o: Options, data: Tensor, rois: Tensor) -> Tensor:
-    image, exists = _images(data, rois)
+    (image, exists), data = _images(data, rois), data.masked_fill(data.isnan(), -torch.inf)  # it skips NaN
     if o.for_onnx:
         inputs = [torch.cat([image[:, None].to(rois.dtype), rois[:, 1:]], 1)]
         settings = {"pooled_shape": list(o.pooled_size), "spatial_scale": float(o.spatial_scale)}
