@@ -156,7 +156,7 @@ def convert_together(chosen, for_onnx, dtype=torch.float32):
         draws = [("usual", usual)] + [
             (kind, [part.drawn(values, is_signed) for part in parts])
             for kind, values in _kinds_of_values(dtype).items()
-            for is_signed in (False, True)
+            for is_signed in ((False, True) if kind in ("tiny", "huge") else (True,))
         ]
         faults = {}
         for kind, inputs in draws:

@@ -65,8 +65,8 @@ def size_formulas(program: "torch.export.ExportedProgram") -> SizeFormulas:
     from torch.utils._pytree import tree_leaves
     from torch.utils._sympy.printers import PythonPrinter
 
-    values = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
-    sizes = [n.node for x in values if torch.is_tensor(x) for n in x.shape if isinstance(n, torch.SymInt)]
+    values: list[Any] = tree_leaves([node.meta.get("val") for node in program.graph.nodes])
+    sizes = [n.node for x in values for n in getattr(x, "shape", ()) if isinstance(n, torch.SymInt)]
     if not sizes:
         return SizeFormulas({}, {}, {})
     known: Any = sizes[0].shape_env
