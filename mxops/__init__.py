@@ -37,7 +37,7 @@ else:
         raise AttributeError(f"module 'mxops' has no attribute '{name}'")
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Acceleration",

@@ -1,19 +1,23 @@
 """`mxops.accelerate()`: unmodified torch code on mxops's kernels."""
 
+import functools
+import inspect
 import os
 import sys
 import threading
 import weakref
 from collections import Counter
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import AsyncIterator, Callable, Iterable
+from typing import Any, NamedTuple, TypeVar, cast, overload
 
 import torch
+from torch.utils._contextlib import context_decorator
 
 from mxops._loader import cuda_kernels, has_cuda_kernels, native
 from mxops._memory import default_cap
 
 _Names = str | Iterable[str]
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _MEMORY = "memory"
 _NAMES = frozenset([*native.stand_ins(), _MEMORY])
 
@@ -71,6 +75,27 @@ def _checked_cuda(cuda: bool | None) -> bool | None:
     return cuda
 
 
+def _is_function(thing: object) -> bool:
+    return callable(thing) and not isinstance(thing, type | torch.nn.Module)
+
+
+def _decorated(function: Callable[..., Any], switch: Callable[[], "Acceleration"]) -> Callable[..., Any]:
+    async def awaited(*args: Any, **kwargs: Any) -> Any:
+        with switch():
+            return await function(*args, **kwargs)
+
+    async def streamed(*args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        with switch():
+            async for item in function(*args, **kwargs):
+                yield item
+
+    if inspect.iscoroutinefunction(function):
+        return functools.wraps(function)(awaited)
+    if inspect.isasyncgenfunction(function):
+        return functools.wraps(function)(streamed)
+    return context_decorator(switch, function)
+
+
 class Acceleration:
     """What `accelerate()` returns. It is in force from the start, until `undo()` or the end of its block."""
 
@@ -88,13 +113,16 @@ class Acceleration:
                 f"mxops.accelerate: expected True or False, got {type(enabled).__name__}. "
                 "It applies to all torch code in the process, and takes no model"
             )
-        names = _NAMES if only is None else _named("only", only)
-        names -= _named("skip", () if skip is None else skip)
+        wanted = _NAMES if only is None else _named("only", only)
+        unwanted = _named("skip", () if skip is None else skip)
         request = _Request(
-            names if enabled else frozenset(),
+            wanted - unwanted if enabled else frozenset(),
             _checked_cap(memory_cap),
             _checked_cuda(cuda),
             weakref.ref(self),
+        )
+        self._again = functools.partial(
+            Acceleration, enabled, only=wanted, skip=unwanted, memory_cap=memory_cap, cuda=cuda
         )
         self._at_start = Counter(native.replaced_calls())
         self._at_end: Counter[str] | None = None
@@ -126,10 +154,21 @@ class Acceleration:
     def __exit__(self, *exception: object) -> None:
         self.undo()
 
+    def __call__(self, function: _Function) -> _Function:
+        """As a decorator, it is in force only while the function runs."""
+        self.undo()
+        if not _is_function(function):
+            raise TypeError(
+                f"mxops.accelerate: expected a function to decorate, got {type(function).__name__}. "
+                "For a model, decorate its forward, or call it in a with block"
+            )
+        return cast(_Function, _decorated(function, self._again))
+
     def __repr__(self) -> str:
         return f"<mxops.Acceleration, having replaced {self.report() or 'nothing'}>"
 
 
+@overload
 def accelerate(
     enabled: bool = True,
     *,
@@ -137,11 +176,21 @@ def accelerate(
     skip: _Names | None = None,
     memory_cap: int | None = None,
     cuda: bool | None = None,
-) -> Acceleration:
+) -> Acceleration: ...
+@overload
+def accelerate(enabled: _Function, /) -> _Function: ...
+def accelerate(
+    enabled: Any = True,
+    *,
+    only: _Names | None = None,
+    skip: _Names | None = None,
+    memory_cap: int | None = None,
+    cuda: bool | None = None,
+) -> Any:
     """Makes torch use mxops's kernels, in every thread, wherever they are faster.
 
-    Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block. Dropout and
-    `multinomial` draw other numbers than torch's, and top-k may order ties differently.
+    Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block or as a decorator.
+    Dropout and `multinomial` draw other numbers than torch's, and top-k may order ties differently.
 
     `only` and `skip` take the names that `report()` uses, and "memory" for the reuse of freed memory. At most
     `memory_cap` bytes of that are kept, by default a quarter of what the process may use.
@@ -149,4 +198,5 @@ def accelerate(
     On a GPU, the calls that were measured to be faster on that kind of GPU are replaced. `cuda=True` replaces
     every softmax, dropout, top-k and sparse product there, and `cuda=False` none.
     """
-    return Acceleration(enabled, only=only, skip=skip, memory_cap=memory_cap, cuda=cuda)
+    switch = functools.partial(Acceleration, only=only, skip=skip, memory_cap=memory_cap, cuda=cuda)
+    return switch()(enabled) if _is_function(enabled) else switch(enabled)

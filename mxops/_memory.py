@@ -1,7 +1,6 @@
 """Freed memory that `mxops.accelerate()` keeps for the next tensors."""
 
 import os
-import resource
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -35,12 +34,11 @@ def container_limits(membership: Path, mount: Path) -> Iterator[int]:
 
 
 @cache
-def _machine_limit() -> int:
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    return min([installed, *container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))])
-
-
 def default_cap() -> int:
     """A quarter of what the process may use."""
-    own = (resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-    return min([_machine_limit(), *(limit for limit in own if limit != resource.RLIM_INFINITY)]) // 4
+    with suppress(OSError):
+        # Without overcommit, what is kept counts against every other allocation on the machine.
+        if Path("/proc/sys/vm/overcommit_memory").read_text().strip() == "2":
+            return 0
+    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return min([installed, *container_limits(Path("/proc/self/cgroup"), Path("/sys/fs/cgroup"))]) // 4

@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -51,20 +52,48 @@ def _find_script(name: str) -> str | None:
     return name if os.path.exists(name) else shutil.which(name, path=folders)
 
 
+def _has_own_python(script: Path) -> bool:
+    """Whether it is a Python, or a command that names one. Each environment has packages of its own."""
+    if script.suffix == ".py" or not script.is_file() or not os.access(script, os.X_OK):
+        return False
+    with script.open("rb") as file:
+        start = file.read(512)
+    is_ours = script.parent == Path(sysconfig.get_path("scripts"))
+    return _is_python(script) or (not is_ours and start.startswith(b"#!") and b"python" in start)
+
+
+def _is_python(script: Path) -> bool:
+    return re.fullmatch(r"python[\d.]*t?", script.name) is not None
+
+
+def _command(parser: argparse.ArgumentParser, words: list[str], is_module: bool) -> list[str]:
+    python = [sys.executable, *_interpreter_options()]
+    if is_module:
+        return [*python, "-m", *words]
+    script = _find_script(words[0])
+    if script is None:
+        parser.error(f"can't open '{words[0]}': no such file or command")
+    if not _has_own_python(Path(script)):
+        return [*python, script, *words[1:]]
+    return [os.path.abspath(script), *(python[1:] if _is_python(Path(script)) else []), *words[1:]]
+
+
+def _open_ledger() -> dict[str, int]:
+    """A file without a name, so that nothing is left of it however the program ends."""
+    with tempfile.TemporaryFile() as file:
+        file.truncate(_LEDGER_BYTES)
+        descriptor = os.dup(file.fileno())
+    os.set_inheritable(descriptor, True)
+    return {"printer": os.getpid(), "descriptor": descriptor, "inode": os.fstat(descriptor).st_ino}
+
+
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     words = arguments.program[arguments.program[:1] == ["--"] :]
     if not words:
         parser.error("expected a script, or -m and a module")
     if sys.flags.ignore_environment or sys.flags.no_site:
         parser.error("the switch is turned on through PYTHONPATH and site, which -I, -E and -S disable")
-    if arguments.is_module:
-        words = ["-m", *words]
-    elif (script := _find_script(words[0])) is None:
-        parser.error(f"can't open '{words[0]}': no such file or command")
-    elif Path(script).name.startswith("python") and Path(script).samefile(sys.executable):
-        words = words[1:]
-    else:
-        words = [script, *words[1:]]
+    command = _command(parser, words, arguments.is_module)
     choice = {"only": arguments.only, "skip": arguments.skip, "cuda": arguments.cuda}
     try:
         accelerate(False, **choice).undo()
@@ -73,11 +102,12 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
 
     os.environ["MXOPS_RUN"] = json.dumps(choice)
     if arguments.report:
-        with tempfile.NamedTemporaryFile(prefix="mxops-report-", delete=False) as ledger:
-            ledger.truncate(_LEDGER_BYTES)
-        os.environ["MXOPS_RUN_LEDGER"] = json.dumps({"path": ledger.name, "printer": os.getpid()})
+        os.environ["MXOPS_RUN_LEDGER"] = json.dumps(_open_ledger())
     os.environ["PYTHONPATH"] = os.pathsep.join(
         filter(None, [str(_STARTUP_FOLDER), os.environ.get("PYTHONPATH")])
     )
     # A fresh interpreter, so that the program can still set OMP_NUM_THREADS and the like before torch loads.
-    os.execv(sys.executable, [sys.executable, *_interpreter_options(), *words])
+    try:
+        os.execv(command[0], command)
+    except OSError as error:
+        parser.error(f"can't run '{command[0]}': {error.strerror}")

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import threading
 
@@ -89,6 +90,54 @@ def test_switches_and_blocks_nest():
     with contextlib.suppress(KeyError), mxops.accelerate():
         raise KeyError
     assert not is_on()
+
+
+def test_it_decorates_functions_of_every_kind():
+    @mxops.accelerate()
+    def steps():
+        yield is_on()
+
+    @mxops.accelerate(only="softmax")
+    async def serve():
+        return is_on()
+
+    @mxops.accelerate
+    async def stream():
+        yield is_on()
+
+    async def all_of(items):
+        return all([item async for item in items])
+
+    assert not is_on() and next(held := steps()) and not is_on() and not list(held)
+    assert asyncio.run(serve()) and asyncio.run(all_of(stream())) and mxops.accelerate(is_on)()
+    with mxops.accelerate():
+        assert not mxops.accelerate(False)(is_on)() and is_on()
+    with pytest.raises(TypeError, match="expected a function to decorate, got ReLU"):
+        mxops.accelerate()(nn.ReLU())
+    assert not is_on()
+
+
+@pytest.mark.filterwarnings("ignore:.*previously registered")
+@pytest.mark.parametrize(
+    "name,key,kernel,call",
+    [
+        ("tanh", "CPU", torch.neg, torch.tanh),
+        ("topk", "CPU", lambda x, *_: (-x, x.long()), lambda x: x.topk(9).values),
+        ("mm.out", "CPU", lambda a, b, out: out.copy_(-a), lambda x: torch.mm(x, x, out=x.clone())),
+        ("mv", "CompositeExplicitAutograd", lambda a, b: -b, lambda x: x.mv(x[0])),
+    ],
+)
+def test_a_declined_call_goes_to_the_kernel_of_another_library(name, key, kernel, call):
+    x, library = torch.ones(1, 1), torch.library.Library("aten", "IMPL")
+    library.impl(name, kernel, key)
+    with mxops.accelerate(False), mxops.accelerate() as acceleration:
+        try:
+            assert call(x) == -1
+        finally:
+            library._destroy()
+        with contextlib.suppress(RuntimeError):  # torch's own top-k refuses it
+            assert call(x) > 0
+    assert acceleration.report() == {}
 
 
 def test_misuse():
@@ -186,6 +235,24 @@ def test_attention_with_rows_that_are_masked_whole_or_hold_nan():
     with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
         report = replaced_in(lambda x: F.scaled_dot_product_attention(x, x, x, mask), torch.randn(2, 3, 6, 8))
     assert report["softmax"] == 1
+
+
+@pytest.mark.cpu_kernel
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("filler", [-1e9, -1e30, None])
+def test_attention_gradients_for_rows_that_are_masked_whole_with_a_finite_number(dtype, filler):
+    inputs, places = torch.randn(3, 1, 2, 70, 32).to(dtype), torch.arange(70)
+    is_hidden = (places[:, None] < places) | (places < 40)
+    mask = torch.zeros(70, 70, dtype=dtype).masked_fill(is_hidden, filler or torch.finfo(dtype).min)
+
+    def attend(*inputs):
+        return F.scaled_dot_product_attention(*inputs, mask)
+
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        want = with_gradients(attend, *inputs)
+    with mxops.accelerate():
+        got = with_gradients(attend, *inputs)
+    torch.testing.assert_close(got, want, rtol=0, atol=1e-4 if dtype == torch.float32 else 0.05)
 
 
 def test_transformer_layer_in_training_and_on_its_fused_inference_path():

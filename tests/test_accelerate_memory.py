@@ -86,24 +86,43 @@ def test_tensors_of_onednn_may_cross_the_switch():
     assert during.to_dense().mean() == 2
 
 
-def test_kept_memory_goes_back_before_an_allocation_fails():
+def test_a_process_is_no_worse_off_than_with_plain_torch():
     code = """
-        import pathlib, resource, torch, mxops
+        import resource, time, numpy, torch, mxops
         torch.set_num_threads(1)
-        block = lambda megabytes: torch.empty(megabytes << 20, dtype=torch.uint8)
+        block = lambda megabytes: torch.empty(int(megabytes * 2**20), dtype=torch.uint8)
+        mappings = lambda: len(open("/proc/self/maps").readlines())
+        def megabytes(name):
+            return next(int(line.split()[1]) >> 10 for line in open("/proc/self/status") if name in line)
         mxops.accelerate(memory_cap=1 << 40)
-        held = [block(100) for _ in range(20)]
-        del held[::2]
-        used = int(pathlib.Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
-        resource.setrlimit(resource.RLIMIT_AS, (used + (20 << 20),) * 2)
-        held.append(block(200))
-        print(mxops.kept_memory() < 100 << 20)
+
+        before, cache = megabytes("VmRSS"), block(256).view(128, -1)
+        cache[:, :4096] = 1
+        is_always_huge = "[always]" in open("/sys/kernel/mm/transparent_hugepage/enabled").read()
+        assert is_always_huge or megabytes("VmRSS") - before < 16, "a barely written tensor"
+
+        before, many = mappings(), [block(1.03) for _ in range(4000)]
+        del many[::2]
+        mxops.release_memory()
+        assert mappings() - before < 100, "many tensors, and holes between them"
+        del many, cache
+
+        mxops.release_memory()
+        block(300).fill_(1)
+        array = numpy.ones(300 << 20, "uint8")
+        while mxops.kept_memory() > 100 << 20:
+            time.sleep(0.01)
+
+        held = block(700)
+        resource.setrlimit(resource.RLIMIT_AS, ((megabytes("VmSize") + 200) << 20,) * 2)
+        del held
+        numpy.empty(800 << 20, "uint8")
         try:
             block(5000)
         except RuntimeError as error:
             print("can't allocate memory" in str(error))
     """
-    assert output_of(run_python(code)).split() == ["True", "True"]
+    assert output_of(run_python(code)).split() == ["True"]
 
 
 @pytest.mark.parametrize(

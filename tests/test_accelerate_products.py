@@ -122,3 +122,13 @@ def test_rows_of_zeros_are_skipped_unless_they_meet_what_is_not_finite(dtype, sp
         assert got.is_contiguous()
         assert any(event.name == "aten::index_select" for event in profile.events()) == (spoiler == 1)
         assert spoiler != 1 or acceleration.report() == {"mm": 1}
+
+
+@pytest.mark.parametrize("depth,columns", [(384, 1536), (64, 128), (256, 256)])
+def test_no_number_of_rows_is_declined_between_two_that_are_served(depth, columns):
+    served = []
+    for rows in (1, 16, 17, 24, 31, 32, 33, 100, 600):
+        with mxops.accelerate() as acceleration:
+            torch.ones(rows, depth) @ torch.ones(depth, columns)
+        served.append("s" if acceleration.report() else " ")
+    assert " " not in "".join(served).strip()

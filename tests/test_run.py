@@ -4,6 +4,7 @@ import re
 import sys
 import sysconfig
 import textwrap
+import venv
 from pathlib import Path
 
 import pytest
@@ -64,6 +65,7 @@ def test_the_report_covers_workers_that_are_killed_and_a_program_that_fails(tmp_
                     pool.map(work, range(3))
             x = torch.ones(1, 1, 300, 300)
             x.topk(1), x.long().topk(1), x.long().topk(1), x[:0].topk(1), x.sort(), x.cumsum(0).lgamma()
+            x + x, torch.add(x, x, out=x.clone())
             F.scaled_dot_product_attention(x, x, x)
             raise ValueError("as planned")
         """,
@@ -76,7 +78,40 @@ def test_the_report_covers_workers_that_are_killed_and_a_program_that_fails(tmp_
     assert ours["softmax"][::2] == ["6", "0"] and ours["topk"][::2] == ["1", "3", "not a float dtype"]
     assert int(ours["attention"][0]) + int(ours["attention"][2]) == 1
     assert "sort" not in ours and "sort" in left and "_softmax" not in left
-    assert not list(tmp_path.glob("mxops-report-*"))
+    assert ours["add"][2] == "2" and not ours.keys() & left.keys()
+
+
+def test_a_report_leaves_no_file_after_a_signal(tmp_path):
+    script = write(tmp_path / "job.py", "import os; os.kill(os.getpid(), 9)")
+    assert run([COMMAND, "run", "--report", script], TMPDIR=tmp_path).returncode == -9
+    assert list(tmp_path.iterdir()) == [script]
+
+
+def test_another_environments_python_and_commands_stay_its_own(tmp_path):
+    venv.create(tmp_path, symlinks=True)
+    python, code = tmp_path / "bin" / "python", "import sys; print(sys.prefix)"
+    command = write(tmp_path / "bin" / "tool", f"#!{python}\n{code}")
+    command.chmod(0o755)
+    for words in ([python, "-c", code], [command]):
+        assert output_of(run([COMMAND, "run", *words])).strip() == str(tmp_path)
+
+
+def test_torch_and_mxops_may_be_imported_in_two_threads(tmp_path):
+    script = write(
+        tmp_path / "both.py",
+        """
+        import sys, threading, time
+        first = threading.Thread(target=lambda: __import__("torch"))
+        first.start()
+        while "torch" not in sys.modules:
+            time.sleep(0.001)
+        import mxops, torch
+        first.join()
+        torch.ones(9).softmax(0)
+        """,
+    )
+    output = output_of(run([COMMAND, "run", "--report", script]))
+    assert "Error" not in output and table(output, "operator")["softmax"][0] == "1"
 
 
 def test_under_torchrun_in_a_program_that_imports_mxops_itself(tmp_path):

@@ -30,6 +30,9 @@ struct FloatFormat<double> {
 inline constexpr double kLn2 = 0.693147180559945309417;
 inline constexpr double kLog2E = 1.442695040888963407360;
 
+// What becomes of results below the smallest normal number. Arithmetic on subnormal ones can be slow.
+enum class Underflow { flush, gradual };
+
 // 1/First! + r/(First+1)! + ... up to the term in 1/Last!.
 template <class L, int First, int Last>
 MXOPS_INLINE typename L::Value exp_series(typename L::Value r, double coefficient = 1.0) {
@@ -40,18 +43,19 @@ MXOPS_INLINE typename L::Value exp_series(typename L::Value r, double coefficien
   }
 }
 
-// exp(r) for |r| <= ln(2) / 2.
-template <class L>
+// exp(r) / 2^Halvings for |r| <= ln(2) / 2.
+template <class L, int Halvings = 0>
 MXOPS_INLINE typename L::Value exp_near_zero(typename L::Value r) {
+  constexpr float kOne = 1.0f / (int64_t{1} << Halvings);
   if constexpr (sizeof(typename L::Scalar) == 8) {
-    return exp_series<L, 0, 13>(r);
+    return exp_series<L, 0, 13>(r, kOne);
   } else {
     // The least largest relative error (1.1e-7) among polynomials with p(0) = 1 and a mean error of zero.
-    auto p = L::fma(L::splat(0.00823261868f), r, L::splat(0.0418866873f));
-    p = L::fma(p, r, L::splat(0.166687161f));
-    p = L::fma(p, r, L::splat(0.499992698f));
-    p = L::fma(p, r, L::splat(0.999999225f));
-    return L::fma(p, r, L::splat(1.0f));
+    auto p = L::fma(L::splat(kOne * 0.00823261868f), r, L::splat(kOne * 0.0418866873f));
+    p = L::fma(p, r, L::splat(kOne * 0.166687161f));
+    p = L::fma(p, r, L::splat(kOne * 0.499992698f));
+    p = L::fma(p, r, L::splat(kOne * 0.999999225f));
+    return L::fma(p, r, L::splat(kOne));
   }
 }
 
@@ -70,23 +74,26 @@ struct Reduced {
   }
 };
 
-// exp(x) for x <= 0 or NaN, in two steps that a loop may overlap. Results well below the smallest normal
-// number are exactly 0.
-template <class L>
-struct PendingExp : Reduced<L, FloatFormat<typename L::Scalar>::kBias> {
-  static constexpr int kBias = FloatFormat<typename L::Scalar>::kBias;
+// exp(x) for x <= 0 or NaN, in two steps that a loop may overlap.
+template <class L, Underflow U = Underflow::flush>
+struct PendingExp {
+  using Format = FloatFormat<typename L::Scalar>;
+  // The scale is this many times doubled and the series halved, so only their product can be subnormal.
+  static constexpr int kLift = U == Underflow::gradual ? Format::kMantissaBits + 1 : 0;
+  static constexpr int kOffset = Format::kBias + kLift;
+
+  Reduced<L, kOffset> reduced;
 
   // At the floor the exponent field, and so the scale, is 0.
-  MXOPS_INLINE explicit PendingExp(typename L::Value x)
-      : Reduced<L, kBias>(L::max(L::splat(-kBias * kLn2), x)) {}
+  MXOPS_INLINE explicit PendingExp(typename L::Value x) : reduced(L::max(L::splat(-kOffset * kLn2), x)) {}
   MXOPS_INLINE auto finish() const {
-    return exp_near_zero<L>(this->remainder) * L::to_exponent(this->shifted);
+    return exp_near_zero<L, kLift>(reduced.remainder) * L::to_exponent(reduced.shifted);
   }
 };
 
-template <class L>
+template <class L, Underflow U = Underflow::flush>
 MXOPS_INLINE typename L::Value exp_nonpositive(typename L::Value x) {
-  return PendingExp<L>(x).finish();
+  return PendingExp<L, U>(x).finish();
 }
 
 // exp(x) for any x, subnormal results included.

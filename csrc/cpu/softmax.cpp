@@ -53,13 +53,13 @@ class LaneSoftmax {
     for (; j + kInterleave <= n; j += kInterleave) {
       fetch(j), fetch(j + 1);
       const Group shifted = shift(Group::of([&](int v) { return column[j + v]; }), top),
-                  e = exp_nonpositive(shifted);
+                  e = exp_nonpositive<kUnderflow<Log>>(shifted);
       (Log ? shifted : e).for_each([&](int v, V part) { column[j + v] = part; });
       sum += e.sum();
     }
     for (; j < n; ++j) {
       fetch(j);
-      const V shifted = shift(column[j], top), e = exp_nonpositive(shifted);
+      const V shifted = shift(column[j], top), e = exp_nonpositive<kUnderflow<Log>>(shifted);
       column[j] = Log ? shifted : e;
       sum += e;
     }
@@ -167,7 +167,7 @@ class LaneSoftmax {
         CompensatedSum<V> total;
         for (int64_t c = 0; c < tiling.chunks; ++c) {
           const LaneStats& part = stats[c * vectors + v];
-          total.add(part.sum * exp_nonpositive(shift_(part.top, top)));
+          total.add(part.sum * exp_nonpositive<kUnderflow<Log>>(shift_(part.top, top)));
         }
         stats[v] = {top, normaliser<Log>(total.sum)};
       }
@@ -178,7 +178,8 @@ class LaneSoftmax {
       const Shift<A> shift = shift_;
       tiling.for_each(tiling.tile(strip, chunk), [&](int64_t at, int64_t, int64_t v, auto extent) {
         const V shifted = shift(load(x + at, extent), stats[v].top);
-        store(y + at, normalise<Log>(Log ? shifted : exp_nonpositive(shifted), stats[v].sum), extent);
+        store(y + at, normalise<Log>(Log ? shifted : exp_nonpositive<kUnderflow<Log>>(shifted), stats[v].sum),
+              extent);
       });
     };
     in_two_passes<LaneStats>(tiling.strips, tiling.chunks, vectors,

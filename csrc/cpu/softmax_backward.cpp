@@ -37,7 +37,7 @@ class Backward {
   explicit Backward(const SoftmaxBackward& args)
       : args_(args),
         operands_{static_cast<const T*>(args.grad_y), static_cast<const T*>(args.y),
-                  static_cast<T*>(args.grad_x), inverse_temperature<A>(args)},
+                  static_cast<T*>(args.grad_x), inverse_temperature<A>(args.temperature)},
         streams_(args.bypass_cache && sizeof(T) > 2 &&
                  (args.shape.n % kLine == 0 || args.shape.n >= 16 * kLine)) {}
 

@@ -16,6 +16,10 @@ inline constexpr int64_t kSoftmaxGrain = 8192;
 template <class A>
 inline constexpr A kLowest = std::numeric_limits<A>::lowest();
 
+// A program may take the logarithm of a tiny probability. The log form only sums its exponentials.
+template <bool Log>
+inline constexpr Underflow kUnderflow = Log ? Underflow::flush : Underflow::gradual;
+
 // (x - top) / temperature.
 template <class A>
 struct Shift {
@@ -26,7 +30,7 @@ struct Shift {
   bool scaled;
 
   explicit Shift(const SoftmaxProblem& problem)
-      : scale(inverse_temperature<A>(problem)), scaled(problem.temperature != 1) {}
+      : scale(inverse_temperature<A>(problem.temperature)), scaled(problem.temperature != 1) {}
 
   MXOPS_INLINE V operator()(V x, V top) const { return scaled ? (x - top) * scale : x - top; }
   MXOPS_INLINE Group operator()(Group x, V top) const {

@@ -58,7 +58,9 @@ class RowSoftmax {
     const V tops = splat(top);
     V sum{};
     int64_t i = 0;
-    const auto start = [&](int64_t at) { return start_exp(shift(load_group(x + at), tops)); };
+    const auto start = [&](int64_t at) {
+      return start_exp<kUnderflow<Log>>(shift(load_group(x + at), tops));
+    };
     const auto finish = [&](const auto& pending) {
       beside(i);
       const Group e = pending.finish();
@@ -72,7 +74,7 @@ class RowSoftmax {
       finish(pending);
     }
     for_each_vector<T>(i, n, [&](int64_t at, auto extent) {
-      const V e = fill_rest(exp_nonpositive(shift(load(x + at, extent), tops)), extent, 0);
+      const V e = fill_rest(exp_nonpositive<kUnderflow<Log>>(shift(load(x + at, extent), tops)), extent, 0);
       keep(at, e, extent);
       sum += e;
     });
@@ -86,7 +88,7 @@ class RowSoftmax {
     const Scratch<double> weights(chunks_ + kLanes<double>);
     for (int64_t c = 0; c < chunks_; ++c) weights[c] = (double(tops[c * step]) - top) * shift_.scale;
     for_each_vector<double>(0, chunks_, [&](int64_t c, auto extent) {
-      store(&weights[c], exp_nonpositive(load(&weights[c], extent)));
+      store(&weights[c], exp_nonpositive<kUnderflow<Log>>(load(&weights[c], extent)));
     });
     double sum = 0;
     for (int64_t c = 0; c < chunks_; ++c) sum += sums[c * step] * weights[c];
@@ -269,7 +271,7 @@ class RowSoftmax {
       T* y = y_ + part.offset;
       for_each_vector<T>(0, part.live, [&](int64_t i, auto extent) {
         const V v = kKeep ? load(y + i, extent) : shift(load(x + i, extent), top);
-        store(y + i, normalise<Log>(kKeep || Log ? v : exp_nonpositive(v), factor), extent);
+        store(y + i, normalise<Log>(kKeep || Log ? v : exp_nonpositive<kUnderflow<Log>>(v), factor), extent);
       });
       fill(y, part.live, part.size, kPastLength);
     };

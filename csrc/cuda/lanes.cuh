@@ -35,7 +35,7 @@ MXOPS_DEVICE Acc<T> exp_nonpositive(Acc<T> x) {
   if constexpr (sizeof(T) == 2)
     return __expf(x);
   else
-    return core::exp_nonpositive<OneLane<T>>(x);
+    return core::exp_nonpositive<OneLane<T>, core::Underflow::gradual>(x);
 }
 
 }  // namespace mxops::cuda

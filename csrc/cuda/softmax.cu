@@ -136,7 +136,7 @@ struct Forward {
 void run(Stream& stream, const Softmax& args) {
   visit_float(args.dtype, [&]<class T>(T) {
     const Forward<T> pass{static_cast<const T*>(args.x), static_cast<T*>(args.y),
-                          inverse_temperature<Acc<T>>(args), args.log};
+                          inverse_temperature<Acc<T>>(args.temperature), args.log};
     run_pass(stream, pass, args);
   });
 }

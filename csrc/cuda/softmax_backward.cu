@@ -94,7 +94,8 @@ struct Backward {
 void run(Stream& stream, const SoftmaxBackward& args) {
   visit_float(args.dtype, [&]<class T>(T) {
     const Backward<T> pass{static_cast<const T*>(args.grad_y), static_cast<const T*>(args.y),
-                           static_cast<T*>(args.grad_x), inverse_temperature<Acc<T>>(args), args.log};
+                           static_cast<T*>(args.grad_x), inverse_temperature<Acc<T>>(args.temperature),
+                           args.log};
     run_pass(stream, pass, args);
   });
 }

@@ -19,9 +19,9 @@ struct SoftmaxProblem {
 
 // 1 / temperature, kept finite and above zero so that 0 and -inf stay what they are.
 template <class A>
-A inverse_temperature(const SoftmaxProblem& problem) {
+A inverse_temperature(double temperature) {
   using Limits = std::numeric_limits<A>;
-  return std::clamp<double>(1 / problem.temperature, Limits::min(), Limits::max());
+  return std::clamp<double>(1 / temperature, Limits::min(), Limits::max());
 }
 
 struct Softmax : SoftmaxProblem {

@@ -2,12 +2,26 @@
 // fill it, and Python reads it.
 #pragma once
 
+#include <ATen/core/dispatch/Dispatcher.h>
 #include <torch/library.h>
 
 #include <atomic>
 #include <vector>
 
 namespace mxops::ops::accelerate {
+
+// The kernel that another library had put where ours now is.
+class Override {
+ public:
+  void find(const char* aten_name, c10::DispatchKey key);
+  bool exists() const { return exists_.load(std::memory_order_relaxed); }
+  // Replaces the arguments with the results. False if the library has withdrawn its kernel.
+  bool call(c10::DispatchKeySet keys, c10::Stack& stack) const;
+
+ private:
+  std::atomic<bool> exists_ = false;
+  std::optional<c10::SafeKernelFunction> kernel_;
+};
 
 // Under the name that users see. It may stand in for several of torch's kernels.
 class Operator {
@@ -16,6 +30,7 @@ class Operator {
     const char* aten_name;
     c10::DispatchKey key;
     torch::CppFunction (*function)();
+    Override* displaced;
   };
 
   explicit Operator(const char* shown_name);
@@ -27,11 +42,13 @@ class Operator {
   std::vector<Kernel> kernels;
   std::atomic<int64_t> calls = 0;  // served since the process began
   std::atomic<bool> enabled = false;
-  // A backward pass may have to repeat one of its random draws, so it stays in the dispatcher for good.
+  // One of its random draws may have to be repeated, so it stays in the dispatcher for good.
   std::atomic<bool> pinned = false;
   bool draws = false;
 
  private:
+  void install();
+
   torch::Library* library_ = nullptr;  // not destroyed at exit, when the dispatcher may be gone
 };
 

@@ -1,5 +1,6 @@
 // `attention` checks its arguments, brings them to four axes, draws a seed and calls the fused operator.
 #include <ATen/ExpandUtils.h>
+#include <ATen/ops/_unsafe_view.h>
 #include <ATen/ops/randint.h>
 #include <ATen/ops/scaled_dot_product_attention.h>
 
@@ -111,7 +112,9 @@ Tensor attention(const Tensor& query, const Tensor& key, const Tensor& value, co
     seed = at::randint(std::numeric_limits<int64_t>::max(), {}, at::device(at::kCPU).dtype(at::kLong));
   const Tensor result = std::get<0>(
       FusedOp::call(with_heads(four_axes(query, batch), heads), keys, values, mask, seed, p, causal, scale));
-  return batch.size() == 1 ? result : result.view_symint(followed_by(leading, result.sym_sizes().slice(2)));
+  return batch.size() == 1
+             ? result
+             : at::_unsafe_view_symint(result, followed_by(leading, result.sym_sizes().slice(2)));
 }
 
 }  // namespace

@@ -58,7 +58,9 @@ Four backward_kernel(const Tensor& grad, const Tensor& result, const Tensor& sta
                   is(statistics, 2, accumulator_type(type)) && (mask || !(wanted & 8)),
               BackwardOp::kName, "expected the arguments and results of the forward pass");
   const auto wanted_like = [&](int i, const Tensor& x) {
-    return wanted >> i & 1 ? new_gradient(x) : Tensor();
+    if (!(wanted >> i & 1)) return Tensor();
+    // Each as in torch, which with dropout differentiates its plain formula.
+    return p > 0 ? new_result(at::kCPU, x.sizes(), type) : new_gradient(x);
   };
   const std::array gradients{wanted_like(0, query), wanted_like(1, key), wanted_like(2, value)};
   const Tensor of_mask = launch_backward(inputs, grad, result, statistics, gradients, wanted & 8);

@@ -1,6 +1,5 @@
 #include "kernel/broadcast.h"
 
-#include <ATen/TensorIterator.h>
 #include <ATen/ops/result_type.h>
 
 #include "ops/autograd.h"
@@ -56,16 +55,6 @@ at::DimVector result_shape(const char* name, at::IntArrayRef a, at::IntArrayRef 
   return shape;
 }
 
-// Stricter than is_contiguous: the strides of axes of size 1 also steer torch's choice of layout.
-bool has_row_major_strides(const Tensor& x) {
-  const auto sizes = x.sizes(), strides = x.strides();
-  int64_t expected = 1;
-  for (int64_t d = x.dim() - 1; d >= 0; expected *= sizes[d--]) {
-    if (strides[d] != expected) return false;
-  }
-  return true;
-}
-
 // The dtype that the kernel would run in, or Undefined if it has none for these operands.
 at::ScalarType kernel_type(Binary op, const Tensor& a, const Tensor& b) {
   at::ScalarType type = a.scalar_type();
@@ -82,17 +71,9 @@ at::ScalarType kernel_type(Binary op, const Tensor& a, const Tensor& b) {
   return has_kernel ? type : at::ScalarType::Undefined;
 }
 
-Tensor new_broadcast_result(const Tensor& a, const Tensor& b, at::IntArrayRef shape) {
-  if (has_row_major_strides(a) && has_row_major_strides(b))
-    return new_result(a.device(), shape, a.scalar_type());
-  // torch's own iterator chooses the strides. Its result is never touched, so it costs no pages.
-  const Tensor unset, model = at::TensorIterator::borrowing_binary_op(unset, a, b).output();
-  return new_result(a.device(), shape, model.strides(), a.scalar_type());
-}
-
 // a and b have one dtype, for which there is a kernel.
 Tensor run_kernel(Binary op, const Tensor& a, const Tensor& b, at::IntArrayRef shape) {
-  Tensor out = new_broadcast_result(a, b, shape);
+  Tensor out = new_elementwise_result(a, b, shape);
   if (out.numel() == 0) return out;
 
   launch(out,

@@ -11,6 +11,7 @@
 #include "ops/device.h"
 #include "ops/handles.h"
 #include "ops/runtime.h"
+#include "ops/strides.h"
 
 // Every message opens with the operator's name.
 #define MXOPS_CHECK(condition, op, ...) TORCH_CHECK(condition, "mxops.", op, ": ", __VA_ARGS__)

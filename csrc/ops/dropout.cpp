@@ -3,7 +3,9 @@
 // it is also its own backward and forward derivative, and the seed is all that has to be saved.
 #include "kernel/dropout.h"
 
+#include <ATen/ExpandUtils.h>
 #include <ATen/ops/dropout.h>
+#include <ATen/ops/from_blob.h>
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 
@@ -48,7 +50,8 @@ Tensor seeded_kernel(const Tensor& x, const Tensor& seed, double p, at::IntArray
   for (const int64_t d : memory_order(packed)) mask.add_outer_axis(x.size(d), {mask_strides[d]});
   launch(x, Dropout{kernel_dtype(x.scalar_type()), packed.const_data_ptr(), y.mutable_data_ptr(),
                     seed.to(x.device()).const_data_ptr<int64_t>(), p, mask, mask_size});
-  return y;
+  // On the CPU, torch multiplies by a mask that is laid out as y is.
+  return x.is_cpu() && !has_row_major_strides(x) ? with_strides(y, elementwise_strides(x, y)) : y;
 }
 
 // Reached only by a graph that was traced on the CPU and then moved. It gives the CPU's mask.
@@ -58,14 +61,24 @@ Tensor seeded_composite(const Tensor& x, const Tensor& seed, double p, at::IntAr
 }
 
 Gradients rule(const Backward& b) {
-  return {Seeded::call(b.grad, b.saved[0], b.constants[0].toDouble(), b.constants[1].toDimVector())};
+  const Tensor grad =
+      Seeded::call(b.grad, b.saved[0], b.constants[0].toDouble(), b.constants[1].toDimVector());
+  if (b.constants[2].isNone() || !has_own_strides(b.grad)) return {grad};
+  const Tensor torchs_mask =  // never read
+      at::from_blob(grad.data_ptr(), grad.sizes(), b.constants[2].toDimVector(), grad.options());
+  return {with_strides(grad, elementwise_strides(b.grad, torchs_mask))};
 }
 
 Tensor seeded_autograd(c10::DispatchKeySet keys, const Tensor& x, const Tensor& seed, double p,
                        at::IntArrayRef axes) {
   Tensor y = Seeded::below_autograd(keys, x, seed, p, axes);
   if (!is_differentiated(x)) return y;
-  differentiate(y, {"DropoutBackward", rule, {x}, {seed}, {p, axes}},
+  c10::IValue mask_strides;
+  if (has_own_strides(x)) {
+    mask_strides = x.is_non_overlapping_and_dense() ? x.strides().vec()
+                                                    : at::infer_dense_strides(x.sizes(), x.strides());
+  }
+  differentiate(y, {"DropoutBackward", rule, {x}, {seed}, {p, axes, mask_strides}},
                 [&] { return Seeded::call(tangent(x), seed, p, axes); });
   return y;
 }

@@ -67,33 +67,28 @@ void open(std::span<std::byte> memory) {
 void enter(Frame& frame, const char* name, bool is_stand_in) {
   Frame* outer = std::exchange(innermost, &frame);
   const bool is_within_served = outer && (outer->is_served || outer->is_within_served);
-  frame = {name, nullptr, outer, now(), 0, is_stand_in, false, is_within_served, false};
+  frame = {name, nullptr, outer, now(), 0, is_stand_in, is_stand_in, is_within_served, false};
 }
 
-// Every moment goes to one line: that of the served call around it, or else that of torch's innermost
-// operator.
+// Every moment goes to one line: that of the served call around it, or else that of the innermost call.
 void leave(Frame& frame) {
   Frame* outer = innermost = frame.outer;
   if (frame.is_within_served) return;
-  const int64_t time = now() - frame.start;
-  const bool is_declined = frame.is_stand_in && !frame.is_served;
-  if (outer) outer->inner_time += is_declined ? frame.inner_time : time;
+  const int64_t time = now() - frame.start, own_time = time - frame.inner_time;
+  if (outer) outer->inner_time += time;
   if (frame.is_served) {
-    add("served", frame.name, "", time - frame.inner_time);
-    if (outer && !outer->is_stand_in) outer->is_counted_within = true;
+    add("served", frame.name, "", own_time);
   } else if (!frame.is_counted_within) {
-    const char* reason = frame.reason ? frame.reason : "unusual arguments";
-    is_declined ? add("declined", frame.name, reason, time)
-                : add("torch", frame.name, "", time - frame.inner_time);
+    frame.is_stand_in
+        ? add("declined", frame.name, frame.reason ? frame.reason : "unusual arguments", own_time)
+        : add("torch", frame.name, "", own_time);
   }
-  // Attention without dropout passes through one stand-in to reach another, and is still one call.
-  for (; frame.is_stand_in && outer; outer = outer->outer) {
-    if (outer->is_stand_in && outer->name == frame.name) outer->is_counted_within = true;
+  if (!frame.is_stand_in) return;
+  if (outer && !outer->is_stand_in) outer->is_counted_within = true;  // the operator that led here
+  // `softmax` calls `_softmax`, and attention passes through one stand-in to reach another. Each is one call.
+  for (; outer; outer = outer->outer) {
+    if (std::string_view(outer->name) == frame.name) outer->is_counted_within = true;
   }
-}
-
-void note_served() {
-  if (innermost && innermost->is_stand_in) innermost->is_served = true;
 }
 
 void note_reason(const char* reason) {

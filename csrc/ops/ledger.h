@@ -19,14 +19,14 @@ struct Frame {
   const char *name, *reason;
   Frame* outer;
   int64_t start, inner_time;
+  // A stand-in counts as served until it declines.
   bool is_stand_in, is_served, is_within_served, is_counted_within;
 };
 
 void enter(Frame& frame, const char* name, bool is_stand_in);
 void leave(Frame& frame);
 
-// Both are about the innermost stand-in. Its first reason counts.
-void note_served();
+// About the innermost stand-in. Its first reason counts.
 void note_reason(const char* reason);
 
 class StandInCall {
@@ -38,6 +38,8 @@ class StandInCall {
   ~StandInCall() {
     if (is_noted_) leave(frame_);
   }
+
+  void decline() { frame_.is_served = false; }
 
  private:
   bool is_noted_;

@@ -1,111 +1,110 @@
-// Ranges of mapped pages, handed out by best fit. Free neighbours merge, so that memory which held tensors of
-// one size can hold those of another. The caller locks.
+// Mapped pages, handed out by best fit. Each is lent to a tensor, kept for the next one, or vacant: an
+// address with no memory behind it. The caller locks.
 #pragma once
 
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdint>
-#include <map>
-#include <set>
 #include <unordered_map>
+#include <utility>
+
+#include "ops/page_ranges.h"
 
 namespace mxops {
 
 class PagePool {
  public:
-  size_t kept() const { return kept_; }
+  static constexpr size_t kHugePage = 2 << 20;
+
+  // How far memory may rise above the most that the program has needed.
+  static size_t with_slack(size_t needed) { return needed + std::max<size_t>(needed / 8, 32 << 20); }
+
+  size_t kept() const { return kept_.bytes(); }
+  size_t lent() const { return lent_; }
+  size_t most_lent_since_last_asked() { return std::exchange(most_lent_lately_, lent_); }
 
   // Null if the system has no more.
   void* take(size_t bytes) {
     bytes = (bytes + page_ - 1) & -page_;
-    auto fit = by_size_.lower_bound({bytes, 0});
-    if (fit == by_size_.end()) {
-      // Pages that fit nothing must not lift the process far above what its tensors have needed.
-      const size_t needed = std::max(most_lent_, lent_ + bytes);
-      shrink_to(needed + std::max(needed / 8, kLeastSlack) - lent_ - bytes);
-      if (!map(bytes)) return nullptr;
-      fit = by_size_.lower_bound({bytes, 0});
-    }
-    const auto [size, start] = *fit;
-    remove(start, size);
-    if (size > bytes) insert(start + bytes, size - bytes);
-    sizes_lent_.emplace(start, bytes);
+    const auto fit = kept_.best_fit(bytes);
+    const auto loan = fit ? kept_.cut_start(*fit, bytes) : fresh(bytes);
+    if (!loan) return nullptr;
+    sizes_lent_.emplace(loan->start, bytes);
     most_lent_ = std::max(most_lent_, lent_ += bytes);
-    return reinterpret_cast<void*>(start);
+    most_lent_lately_ = std::max(most_lent_lately_, lent_);
+    return loan->data();
   }
 
   bool may_own(const void* data) const { return reinterpret_cast<uintptr_t>(data) % page_ == 0; }
 
-  // False for memory from elsewhere.
-  bool take_back(void* data) {
+  // Nothing for memory from elsewhere.
+  std::optional<Range> take_back(void* data) {
     const auto loan = sizes_lent_.extract(reinterpret_cast<uintptr_t>(data));
-    if (!loan) return false;
-    lent_ -= loan.mapped();
-    merge(loan.key(), loan.mapped());
-    return true;
+    if (!loan) return std::nullopt;
+    const Range range{loan.key(), loan.mapped()};
+    lent_ -= range.size;
+    kept_.add(range);
+    return range;
   }
 
   // The smallest ranges go first, being the least useful.
   void shrink_to(size_t bytes) {
-    while (kept_ > bytes) {
-      const auto [size, start] = *by_size_.begin();
-      const size_t excess = (kept_ - bytes + kHugePage - 1) & -kHugePage,
-                   rest = size - std::min(size, excess);
-      remove(start, size);
-      munmap(reinterpret_cast<void*>(start + rest), size - rest);
-      if (rest) insert(start, rest);
+    while (kept() > bytes) {
+      const Range smallest = *kept_.best_fit(0);
+      vacate(kept_.cut_end(smallest, std::min(smallest.size, (kept() - bytes + kHugePage - 1) & -kHugePage)));
+    }
+  }
+
+  // For when addresses are what runs out.
+  void unmap_vacant() {
+    while (const auto range = vacant_.best_fit(0)) {
+      if (!unmap(*range)) break;
     }
   }
 
   void forget_peak() { most_lent_ = lent_; }
 
- private:
-  static constexpr size_t kHugePage = 2 << 20, kLeastSlack = 32 << 20;
+  // The starts of huge pages that could back lent or kept memory, and do not yet.
+  std::set<uintptr_t> on_small_pages;
 
-  bool map(size_t bytes) {
-    const size_t size = (bytes + kHugePage - 1) & -kHugePage, padded = size + kHugePage;
-    void* mapped = mmap(nullptr, padded, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapped == MAP_FAILED) return false;
-    // Mappings grow downwards, so the highest aligned start is the one that touches the last range.
-    const uintptr_t low = reinterpret_cast<uintptr_t>(mapped), start = (low + kHugePage) & -kHugePage;
-    munmap(mapped, start - low);
-    if (start < low + kHugePage) munmap(reinterpret_cast<void*>(start + size), low + kHugePage - start);
-    madvise(reinterpret_cast<void*>(start), size, MADV_HUGEPAGE);
-    merge(start, size);
+ private:
+  // A process may have only 65,530 mappings. So they are large, and only large holes are cut into them.
+  static constexpr size_t kLeastMapping = 64 << 20, kLeastHole = 32 << 20;
+
+  std::optional<Range> fresh(size_t bytes) {
+    // Pages that fit nothing must not lift the process far above what its tensors have needed.
+    shrink_to(with_slack(std::max(most_lent_, lent_ + bytes)) - lent_ - bytes);
+    if (!vacant_.best_fit(bytes)) {
+      const size_t size = std::max(kLeastMapping, (bytes + kHugePage - 1) & -kHugePage);
+      void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      if (mapped == MAP_FAILED) return std::nullopt;
+      vacant_.add({reinterpret_cast<uintptr_t>(mapped), size});
+    }
+    // Mappings grow downwards, so what is left will join the next one.
+    const Range range = vacant_.cut_end(*vacant_.best_fit(bytes), bytes);
+    for (uintptr_t at = range.start & -kHugePage; at < range.end(); at += kHugePage)
+      on_small_pages.insert(at);
+    return range;
+  }
+
+  void vacate(Range range) {
+    on_small_pages.erase(on_small_pages.lower_bound(range.start & -kHugePage),
+                         on_small_pages.lower_bound(range.end()));
+    const Range hole = vacant_.add(range);
+    if (hole.size < kLeastHole || !unmap(hole)) madvise(range.data(), range.size, MADV_DONTNEED);
+  }
+
+  bool unmap(Range hole) {
+    if (munmap(hole.data(), hole.size)) return false;
+    vacant_.remove(hole);
     return true;
   }
 
-  void merge(uintptr_t start, size_t size) {
-    if (const auto after = by_start_.find(start + size); after != by_start_.end()) {
-      size += after->second;
-      remove(after->first, after->second);
-    }
-    if (auto before = by_start_.lower_bound(start); before != by_start_.begin()) {
-      const auto [low, length] = *--before;
-      if (low + length == start) remove(low, length), start = low, size += length;
-    }
-    insert(start, size);
-  }
-
-  void insert(uintptr_t start, size_t size) {
-    by_start_.emplace(start, size);
-    by_size_.emplace(size, start);
-    kept_ += size;
-  }
-
-  void remove(uintptr_t start, size_t size) {
-    by_start_.erase(start);
-    by_size_.erase({size, start});
-    kept_ -= size;
-  }
-
   const size_t page_ = getpagesize();
-  std::map<uintptr_t, size_t> by_start_;
-  std::set<std::pair<size_t, uintptr_t>> by_size_;
+  PageRanges kept_, vacant_;
   std::unordered_map<uintptr_t, size_t> sizes_lent_;
-  size_t kept_ = 0, lent_ = 0, most_lent_ = 0;
+  size_t lent_ = 0, most_lent_ = 0, most_lent_lately_ = 0;
 };
 
 }  // namespace mxops

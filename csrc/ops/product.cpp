@@ -88,14 +88,14 @@ bool wins(const Tensor& a, const Tensor& b, const Tensor& bias) {
   if (type != at::kFloat && wins_at_large_sizes(type))
     return require(many >= 4 && many * depth >= 32, "too small");
   // Against a tuned library, short sums do not repay the step from sums to the result.
+  const bool has_long_sums = many >= 128 && depth >= (rows == few ? 64 : 256);
   if (few <= Product::kThin) {
     return require(cpu::has_wide_vectors(), kNoGain) &&
-           require(many >= 128 && depth >= (rows == few ? 64 : 256) &&
-                       (wins_at_large_sizes(type) || many * depth >= 1 << 16),
-                   "too small");
+           require(has_long_sums && (wins_at_large_sizes(type) || many * depth >= 1 << 16), "too small");
   }
   return require(wins_at_large_sizes(type), kNoGain) &&
-         require(depth >= 32 && few >= 32 && a.numel() >= (1 << 22) / columns, "too small");
+         require(has_long_sums || (depth >= 32 && few >= 32 && a.numel() >= (1 << 22) / columns),
+                 "too small");
 }
 
 void multiply(const Tensor& a, const Tensor& b, const Tensor& bias, float beta, float alpha,

@@ -105,8 +105,14 @@ Tensor widened(const Tensor& tensor) { return tensor.to(accumulator_type(tensor.
 template <bool Log>
 Tensor forward_composite(const Tensor& x, int64_t dim, double temperature, const OptionalTensor& length) {
   dim = check(Forward<Log>::kName, x, dim, temperature, length);
-  const Tensor scaled = temperature == 1 ? x : widened(x).div(temperature);
-  const Tensor live = fill_past(scaled, dim, length, -INFINITY);
+  Tensor live = fill_past(x, dim, length, -INFINITY);
+  if (temperature != 1 && x.sym_numel() != 0) {
+    // The maximum goes first, or a small temperature would overflow.
+    live = widened(live);
+    const double scale = x.scalar_type() == at::kDouble ? inverse_temperature<double>(temperature)
+                                                        : inverse_temperature<float>(temperature);
+    live = temperature < 1 ? live.sub(live.amax(dim, true)).mul(scale) : live.mul(scale);
+  }
   return fill_past(Log ? live.log_softmax(dim) : live.softmax(dim), dim, length, Log ? -INFINITY : 0)
       .to(x.scalar_type());
 }

@@ -22,35 +22,67 @@ Operator& named() {
 
 struct StandIn {};
 
-template <Name TorchName, auto Function, class Signature = decltype(Function)>
-struct Noted;
+// What a stand-in returns: nothing for a call that it declines.
+using Served = std::optional<Tensor>;
+using ServedPair = std::optional<std::tuple<Tensor, Tensor>>;
 
-template <Name TorchName, auto Function, class Result, class... Args>
-struct Noted<TorchName, Function, Result (*)(Args...)> {
-  static Result call(Args... args) {
-    const ledger::StandInCall noted(TorchName.text);
-    return Function(std::forward<Args>(args)...);
+template <class Function>
+struct Signature;
+
+template <class Value, class... Args>
+struct Signature<std::optional<Value> (*)(Args...)> {
+  // An operator that writes to an argument returns that one.
+  static constexpr bool kWrites = (std::is_same_v<Args, Tensor&> || ...);
+  using Result = std::conditional_t<kWrites, Tensor&, Value>;
+  using Torchs = Result (*)(Args...);
+
+  template <Name TorchName, auto Ours, Torchs Torch, Key>
+  struct Kernel {
+    static Override& displaced() {
+      static auto* const one = new Override;
+      return *one;
+    }
+
+    static Result call(c10::DispatchKeySet keys, Args... args) {
+      ledger::StandInCall noted(TorchName.text);
+      std::optional<Value> value = Ours(args...);
+      if (value) {
+        named<TorchName>().calls.fetch_add(1, std::memory_order_relaxed);
+      } else {
+        noted.decline();
+        if (displaced().exists()) value = from_override(displaced(), keys, args...);
+        if (!value) return Torch(args...);
+      }
+      if constexpr (kWrites) {
+        return std::get<Tensor&>(std::tuple<Args&...>(args...));
+      } else {
+        return std::move(*value);
+      }
+    }
+  };
+
+  [[gnu::cold]] static std::optional<Value> from_override(const Override& other, c10::DispatchKeySet keys,
+                                                          Args... args) {
+    c10::Stack stack{c10::IValue(args)...};
+    if (!other.call(keys, stack)) return std::nullopt;
+    return c10::impl::PopResult<Value>::call(stack);
   }
 };
 
-template <Name TorchName, auto Function>
-StandIn stand_in(const char* aten_name, Key key = Key::CPU) {
+// `Ours` takes the arguments of the kernel `aten_name`, and `Torch` is torch's own function for it.
+template <Name TorchName, auto Ours, typename Signature<decltype(Ours)>::Torchs Torch, Key At = Key::CPU>
+StandIn stand_in(const char* aten_name) {
+  using Kernel = Signature<decltype(Ours)>::template Kernel<TorchName, Ours, Torch, At>;
   named<TorchName>().kernels.push_back(
-      {aten_name, key, [] { return torch::CppFunction(TORCH_FN((Noted<TorchName, Function>::call))); }});
+      {aten_name, At, [] { return torch::CppFunction(TORCH_FN(Kernel::call)); }, &Kernel::displaced()});
   return {};
 }
 
-// For one that uses random numbers otherwise than torch does. It has to ask `draws_ours`.
-template <Name TorchName, auto Function>
-StandIn drawing_stand_in(const char* aten_name, Key key = Key::CPU) {
-  named<TorchName>().draws = true;
-  return stand_in<TorchName, Function>(aten_name, key);
-}
-
+// For an operator that uses random numbers otherwise than torch does. It has to ask `draws_ours`.
 template <Name TorchName>
-void count() {
-  named<TorchName>().calls.fetch_add(1, std::memory_order_relaxed);
-  if (ledger::is_open) ledger::note_served();
+StandIn draws() {
+  named<TorchName>().draws = true;
+  return {};
 }
 
 inline constexpr const char* kNoGain = "torch is as fast on this processor";
@@ -62,27 +94,24 @@ inline bool require(bool holds, const char* otherwise) {
   return holds;
 }
 
-// Counts a call of torch's operator, and makes it one of ours.
-template <Name TorchName, class Ours, class... Args>
-auto replace(Args&&... args) {
-  count<TorchName>();
-  return Ours::call(std::forward<Args>(args)...);
-}
+// Under torch.func.grad we draw nothing new, but a draw of ours may be repeated there.
+inline constexpr c10::DispatchKeySet kFuncGrad(Key::FuncTorchGradWrapper);
 
 // An ordinary dense tensor with elements.
-bool is_ordinary(const auto& x, at::DeviceType device = at::kCPU) {
+bool is_ordinary(const auto& x, at::DeviceType device = at::kCPU, c10::DispatchKeySet tolerated = {}) {
   if constexpr (requires { x.has_names(); }) {
     if (x.has_names()) return false;
   }
   return require(x.device().type() == device && x.layout() == at::kStrided && !x.is_nested(),
                  device == at::kCPU ? "not a dense CPU tensor" : "not a dense CUDA tensor") &&
-         require(!x.key_set().has_any(at::kTensorSubclassLike) && !x._is_zerotensor(),
+         require(!x.key_set().has_any(at::kTensorSubclassLike - tolerated) && !x._is_zerotensor(),
                  "traced, or a subclass") &&
          require(x.numel() > 0, "empty");
 }
 
-inline bool holds_floats(const Tensor& x, at::DeviceType device = at::kCPU) {
-  return require(is_kernel_float(x.scalar_type()), "not a float dtype") && is_ordinary(x, device);
+inline bool holds_floats(const Tensor& x, at::DeviceType device = at::kCPU,
+                         c10::DispatchKeySet tolerated = {}) {
+  return require(is_kernel_float(x.scalar_type()), "not a float dtype") && is_ordinary(x, device, tolerated);
 }
 
 // A dispatch mode, as in tracing, should see torch's operators and not ours.

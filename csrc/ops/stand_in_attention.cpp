@@ -9,7 +9,7 @@
 #include "ops/attention_launch.h"
 #include "ops/autograd.h"
 #include "ops/product.h"
-#include "ops/recomputation.h"
+#include "ops/replay.h"
 #include "ops/stand_in.h"
 
 namespace mxops::ops::accelerate::attentions {
@@ -22,12 +22,13 @@ using Scale = std::optional<double>;
 std::optional<Inputs> as_inputs(const Tensor& query, const Tensor& key, const Tensor& value,
                                 const OptionalTensor& mask, bool causal, Scale scale) {
   for (const Tensor* x : {&query, &key, &value}) {
-    if (!holds_floats(*x) ||
+    if (!holds_floats(*x, at::kCPU, kFuncGrad) ||
         !require(x->dim() == query.dim() && (x->dim() == 3 || x->dim() == 4), "not three or four axes"))
       return std::nullopt;
   }
   const bool has_mask = mask && mask->defined();
-  if (has_mask && (!is_ordinary(*mask) || mask->dim() < 2 || mask->dim() > query.dim())) return std::nullopt;
+  if (has_mask && (!is_ordinary(*mask, at::kCPU, kFuncGrad) || mask->dim() < 2 || mask->dim() > query.dim()))
+    return std::nullopt;
   const auto with_four_axes = [](Tensor x) {
     const c10::impl::ExcludeDispatchKeyGuard unseen(c10::autograd_dispatch_keyset_with_ADInplaceOrView |
                                                     c10::python_ks);
@@ -43,20 +44,33 @@ std::optional<Inputs> as_inputs(const Tensor& query, const Tensor& key, const Te
   return inputs.are_valid() ? std::optional(inputs) : std::nullopt;
 }
 
-Tensor with_dropout(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
+// torch's formula multiplies by the transposed keys, and their gradient is laid out so.
+Tensor with_transposed_gradient(const Tensor& key) {
+  if (!needs_gradient(key) || !has_own_strides(key)) return key;
+  const Tensor alias = key.detach();
+  const auto rule = [](const Backward& b) {
+    return Gradients{b.grad.mT().clone(at::MemoryFormat::Contiguous).mT()};
+  };
+  differentiate(alias, {"TransposedBackward", rule, {key}, {}, {}}, [&] { return tangent(key); });
+  return alias;
+}
+
+Served with_dropout(const Tensor& query, const Tensor& key, const Tensor& value, const OptionalTensor& mask,
                     double p, bool causal, Scale scale, bool grouped) {
   const auto inputs = require(0 < p && p < 1, "no dropout, and not a call for the fused kernel")
                           ? as_inputs(query, key, value, mask, causal, scale)
                           : std::nullopt;
   // Who has turned torch's fused kernel off wants the plain formula.
   if (!inputs || (causal && inputs->mask.defined()) ||
-      (!grouped && key.size(-3) != query.size(-3) && key.size(-3) > 1) ||
-      !require(draws_ours(named<"attention">(), at::globalContext().userEnabledFlashSDP()),
+      (!grouped && key.size(-3) != query.size(-3) && (key.size(-3) > 1 || key.dim() == 3)) ||
+      !require(draws_ours(named<"attention">(), next_state(query),
+                          at::globalContext().userEnabledFlashSDP() && !query.key_set().has_any(kFuncGrad)),
                "under sdpa_kernel or a dispatch mode")) {
-    return at::native::scaled_dot_product_attention(query, key, value, mask, p, causal, scale, grouped);
+    return {};
   }
-  const Tensor result = replace<"attention", AttentionOp>(
-      query, key, value, if_defined(mask.value_or(Tensor())), p, causal, scale, grouped);
+  const bool repeats_keys = grouped && key.size(-3) != query.size(-3);
+  const Tensor result = AttentionOp::call(query, repeats_keys ? key : with_transposed_gradient(key), value,
+                                          if_defined(mask.value_or(Tensor())), p, causal, scale, grouped);
   // Backward reads our result, but a program may change torch's in place.
   return result.requires_grad() ? result.clone() : result;
 }
@@ -72,8 +86,8 @@ std::optional<Inputs> as_fused_inputs(const Tensor& query, const Tensor& key, co
   return inputs && value.size(3) == query.size(3) ? inputs : std::nullopt;
 }
 
-std::tuple<Tensor, Tensor> fused(const Tensor& query, const Tensor& key, const Tensor& value, double p,
-                                 bool causal, const OptionalTensor& mask, Scale scale) {
+ServedPair fused(const Tensor& query, const Tensor& key, const Tensor& value, double p, bool causal,
+                 const OptionalTensor& mask, Scale scale) {
   const auto inputs = named<"attention">().enabled
                           ? as_fused_inputs(query, key, value, mask, p, causal, scale)
                           : std::nullopt;
@@ -81,10 +95,7 @@ std::tuple<Tensor, Tensor> fused(const Tensor& query, const Tensor& key, const T
                                           (query.size(2) == 1 && cpu::has_wide_vectors()),
                                       kNoGain);
   const Tensor result = wins ? at::empty_like(query) : Tensor();
-  if (!wins || result.stride(3) != 1) {
-    return at::cpu::_scaled_dot_product_flash_attention_for_cpu(query, key, value, p, causal, mask, scale);
-  }
-  count<"attention">();
+  if (!wins || result.stride(3) != 1) return {};
   const Tensor statistics = attention::launch_forward(*inputs, result);
   const int64_t heads = query.size(1), queries = query.size(2);
   const Tensor log_sums =
@@ -95,33 +106,41 @@ std::tuple<Tensor, Tensor> fused(const Tensor& query, const Tensor& key, const T
     float* first = to + head / heads * heads * queries + head % heads;
     for (int64_t q = 0; q < queries; ++q, from += 2) first[q * heads] = from[0] + std::log(from[1]);
   }
-  return {result, log_sums};
+  return {{result, log_sums}};
 }
 
-std::tuple<Tensor, Tensor, Tensor> fused_backward(const Tensor& grad, const Tensor& query, const Tensor& key,
-                                                  const Tensor& value, const Tensor& result,
-                                                  const Tensor& log_sums, double p, bool causal,
-                                                  const OptionalTensor& mask, Scale scale) {
+std::optional<std::tuple<Tensor, Tensor, Tensor>> fused_backward(const Tensor& grad, const Tensor& query,
+                                                                 const Tensor& key, const Tensor& value,
+                                                                 const Tensor& result, const Tensor& log_sums,
+                                                                 double p, bool causal,
+                                                                 const OptionalTensor& mask, Scale scale) {
   const auto inputs = as_fused_inputs(query, key, value, mask, p, causal, scale);
-  if (!inputs || !require(product::wins_at_large_sizes(query.scalar_type()), kNoGain) || !grad.defined() ||
-      !are_alike(query, grad) || !are_alike(query, result) || log_sums.scalar_type() != at::kFloat ||
-      log_sums.sizes() != query.sizes().slice(0, 3)) {
-    return at::cpu::_scaled_dot_product_flash_attention_for_cpu_backward(grad, query, key, value, result,
-                                                                         log_sums, p, causal, mask, scale);
+  if (!inputs || !grad.defined() || !are_alike(query, grad) || !are_alike(query, result) ||
+      log_sums.scalar_type() != at::kFloat || log_sums.sizes() != query.sizes().slice(0, 3)) {
+    return {};
   }
-  count<"attention backward">();
+  // A large peak, as in a row that is masked wholly with the lowest float, leaves no digits for the sum.
+  // torch's kernel does not notice, so such a call is served on any processor.
+  constexpr float kMostExactLogSum = 256;
+  const bool has_lost_sums = log_sums.abs().gt(kMostExactLogSum).any().item<bool>();
+  if (!has_lost_sums && !require(product::wins_at_large_sizes(query.scalar_type()), kNoGain)) return {};
   const std::array gradients{attention::new_gradient(query), attention::new_gradient(key),
                              attention::new_gradient(value)};
-  const Tensor statistics = at::stack({log_sums, log_sums.new_ones(log_sums.sizes())}, -1);
+  const Tensor statistics = has_lost_sums ? attention::launch_forward(*inputs, query.new_empty(query.sizes()))
+                                          : at::stack({log_sums, log_sums.new_ones(log_sums.sizes())}, -1);
   attention::launch_backward(*inputs, grad, result, statistics, gradients, false);
-  return {gradients[0], gradients[1], gradients[2]};
+  return {{gradients[0], gradients[1], gradients[2]}};
 }
 
 const StandIn kStandIns[] = {
-    drawing_stand_in<"attention", with_dropout>("scaled_dot_product_attention",
-                                                Key::CompositeImplicitAutograd),
-    stand_in<"attention", fused>("_scaled_dot_product_flash_attention_for_cpu"),
-    stand_in<"attention backward", fused_backward>("_scaled_dot_product_flash_attention_for_cpu_backward"),
+    draws<"attention">(),
+    stand_in<"attention", with_dropout, at::native::scaled_dot_product_attention,
+             Key::CompositeImplicitAutograd>("scaled_dot_product_attention"),
+    stand_in<"attention", fused, at::cpu::_scaled_dot_product_flash_attention_for_cpu>(
+        "_scaled_dot_product_flash_attention_for_cpu"),
+    stand_in<"attention backward", fused_backward,
+             at::cpu::_scaled_dot_product_flash_attention_for_cpu_backward>(
+        "_scaled_dot_product_flash_attention_for_cpu_backward"),
 };
 
 }  // namespace

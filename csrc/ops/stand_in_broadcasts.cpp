@@ -36,27 +36,24 @@ bool broadcast_wins(const Tensor& a, const Tensor& b) {
                  "long rows, on which torch is as fast");
 }
 
-using BinaryKernel = Tensor (*)(const Tensor&, const Tensor&);
-
-template <Name TorchName, Name Ours, BinaryKernel Torch>
-Tensor binary(const Tensor& a, const Tensor& b) {
-  return broadcast_wins(a, b) ? replace<TorchName, BroadcastOp<Ours>>(a, b) : Torch(a, b);
+template <Name Ours>
+Served binary(const Tensor& a, const Tensor& b) {
+  if (!broadcast_wins(a, b)) return {};
+  return BroadcastOp<Ours>::call(a, b);
 }
 
-template <Name TorchName, Name Ours, Tensor (*Torch)(const Tensor&, const Tensor&, const at::Scalar&)>
-Tensor scaled_binary(const Tensor& a, const Tensor& b, const at::Scalar& alpha) {
-  if (!broadcast_wins(a, b) || !require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1"))
-    return Torch(a, b, alpha);
-  return replace<TorchName, BroadcastOp<Ours>>(a, b);
+template <Name Ours>
+Served scaled_binary(const Tensor& a, const Tensor& b, const at::Scalar& alpha) {
+  return require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1") ? binary<Ours>(a, b) : Served();
 }
 
 const StandIn kStandIns[] = {
-    stand_in<"add", scaled_binary<"add", "broadcast_add", at::cpu::add>>("add.Tensor"),
-    stand_in<"sub", scaled_binary<"sub", "broadcast_sub", at::cpu::sub>>("sub.Tensor"),
-    stand_in<"mul", binary<"mul", "broadcast_mul", at::cpu::mul>>("mul.Tensor"),
-    stand_in<"div", binary<"div", "broadcast_div", at::cpu::div>>("div.Tensor"),
-    stand_in<"maximum", binary<"maximum", "broadcast_maximum", at::cpu::maximum>>("maximum"),
-    stand_in<"minimum", binary<"minimum", "broadcast_minimum", at::cpu::minimum>>("minimum"),
+    stand_in<"add", scaled_binary<"broadcast_add">, at::cpu::add>("add.Tensor"),
+    stand_in<"sub", scaled_binary<"broadcast_sub">, at::cpu::sub>("sub.Tensor"),
+    stand_in<"mul", binary<"broadcast_mul">, at::cpu::mul>("mul.Tensor"),
+    stand_in<"div", binary<"broadcast_div">, at::cpu::div>("div.Tensor"),
+    stand_in<"maximum", binary<"broadcast_maximum">, at::cpu::maximum>("maximum"),
+    stand_in<"minimum", binary<"broadcast_minimum">, at::cpu::minimum>("minimum"),
 };
 
 }  // namespace

@@ -21,42 +21,38 @@ bool wins(const Tensor& x) {
          require(x.is_non_overlapping_and_dense(), "not contiguous");
 }
 
-template <Name TorchName>
-Tensor serve(Function function, const Tensor& x, const void* grad = nullptr) {
-  count<TorchName>();
-  const Tensor y = x.is_contiguous() ? new_result(at::kCPU, x.sizes(), x.scalar_type())
-                                     : new_result(at::kCPU, x.sizes(), x.strides(), x.scalar_type());
-  cpu::launch(Pointwise{kernel_dtype(x.scalar_type()), function, x.numel(), x.const_data_ptr(), grad,
-                        y.mutable_data_ptr()});
+Served serve(Function function, const Tensor& x, const Tensor& grad = {}) {
+  if (!wins(x)) return {};
+  const Tensor y = new_elementwise_result(grad.defined() ? grad : x, x, x.sizes());
+  cpu::launch(Pointwise{kernel_dtype(x.scalar_type()), function, x.numel(), x.const_data_ptr(),
+                        grad.defined() ? grad.const_data_ptr() : nullptr, y.mutable_data_ptr()});
   return y;
 }
 
-Tensor sqrt(const Tensor& x) { return wins(x) ? serve<"sqrt">(Function::sqrt, x) : at::cpu::sqrt(x); }
-Tensor tanh(const Tensor& x) { return wins(x) ? serve<"tanh">(Function::tanh, x) : at::cpu::tanh(x); }
+Served sqrt(const Tensor& x) { return serve(Function::sqrt, x); }
+Served tanh(const Tensor& x) { return serve(Function::tanh, x); }
 
 std::optional<Function> gelu_called(std::string_view approximation) {
   if (approximation == "none") return Function::gelu;
   return approximation == "tanh" ? std::optional(Function::gelu_tanh) : std::nullopt;
 }
 
-Tensor gelu(const Tensor& x, std::string_view approximation) {
+Served gelu(const Tensor& x, std::string_view approximation) {
   const auto function = gelu_called(approximation);
-  return function && wins(x) ? serve<"gelu">(*function, x) : at::cpu::gelu(x, approximation);
+  return function ? serve(*function, x) : Served();
 }
 
-Tensor gelu_backward(const Tensor& grad, const Tensor& x, std::string_view approximation) {
+Served gelu_backward(const Tensor& grad, const Tensor& x, std::string_view approximation) {
   const auto function = gelu_called(approximation);
-  if (!function || !wins(x) || !are_alike(x, grad) || grad.strides() != x.strides()) {
-    return at::cpu::gelu_backward(grad, x, approximation);
-  }
-  return serve<"gelu backward">(*function, x, grad.const_data_ptr());
+  if (!function || !is_plain(x) || !are_alike(x, grad) || grad.strides() != x.strides()) return {};
+  return serve(*function, x, grad);
 }
 
 const StandIn kStandIns[] = {
-    stand_in<"sqrt", sqrt>("sqrt"),
-    stand_in<"tanh", tanh>("tanh"),
-    stand_in<"gelu", gelu>("gelu"),
-    stand_in<"gelu backward", gelu_backward>("gelu_backward"),
+    stand_in<"sqrt", sqrt, at::cpu::sqrt>("sqrt"),
+    stand_in<"tanh", tanh, at::cpu::tanh>("tanh"),
+    stand_in<"gelu", gelu, at::cpu::gelu>("gelu"),
+    stand_in<"gelu backward", gelu_backward, at::cpu::gelu_backward>("gelu_backward"),
 };
 
 }  // namespace

@@ -92,22 +92,20 @@ using Subscripts = c10::List<OptionalTensor>;
 // As in table[index].
 std::optional<Move> by_subscript(const Tensor& table, const Subscripts& subscripts) {
   const Tensor index = subscripts.size() == 1 ? subscripts.get(0).value_or(Tensor()) : Tensor();
-  const bool is_simple = index.defined() && is_index_type(index.scalar_type()) && index.is_contiguous();
+  const bool is_simple = index.defined() && is_index_type(index.scalar_type());
   if (!require(is_simple, "not one tensor of row numbers") || !has_axis(table, 0, index)) return std::nullopt;
-  // torch would lay the result out like the table.
-  if (!require(table.is_contiguous(), "not contiguous")) return std::nullopt;
+  // torch would lay the result out like these two.
+  if (!require(has_row_major_strides(table) && has_row_major_strides(index), "not contiguous"))
+    return std::nullopt;
   auto move = as_move(table, 0, index, index.numel());
   if (move)
     move->shape.insert(move->shape.erase(move->shape.begin()), index.sizes().begin(), index.sizes().end());
   return move;
 }
 
-// Returns an undefined tensor for a call that it leaves to torch.
-template <Name TorchName>
-Tensor gathered(const Tensor& table, const std::optional<Move>& move) {
+Served gathered(const Tensor& table, const std::optional<Move>& move) {
   if (!move || !require(table.is_contiguous() || move->rows <= move->index.numel(), "not contiguous"))
     return {};
-  count<TorchName>();
   const SerialAfterFork serial;
   const Tensor result = new_result(at::kCPU, move->shape, table.scalar_type());
   cpu::launch(GatherRows{move->index.const_data_ptr<int64_t>(), move->index.numel(),
@@ -116,107 +114,89 @@ Tensor gathered(const Tensor& table, const std::optional<Move>& move) {
   return result;
 }
 
-Tensor index_select(const Tensor& table, int64_t dim, const Tensor& index) {
-  const Tensor result = gathered<"index_select">(table, by_vector(table, dim, index));
-  return result.defined() ? result : at::cpu::index_select(table, dim, index);
+Served index_select(const Tensor& table, int64_t dim, const Tensor& index) {
+  return gathered(table, by_vector(table, dim, index));
 }
 
-Tensor gather(const Tensor& table, int64_t dim, const Tensor& index, bool sparse_grad) {
-  const Tensor result = gathered<"gather">(table, by_expanded(table, dim, index));
-  return result.defined() ? result : at::cpu::gather(table, dim, index, sparse_grad);
+Served gather(const Tensor& table, int64_t dim, const Tensor& index, bool /*sparse_grad*/) {
+  return gathered(table, by_expanded(table, dim, index));
 }
 
-Tensor subscript(const Tensor& table, const Subscripts& subscripts) {
-  const Tensor result = gathered<"index">(table, by_subscript(table, subscripts));
-  return result.defined() ? result : at::cpu::index(table, subscripts);
+Served subscript(const Tensor& table, const Subscripts& subscripts) {
+  return gathered(table, by_subscript(table, subscripts));
 }
 
 // torch's functions come in pairs: Self is `Tensor&` for the one that works in place.
 template <bool InPlace>
 using Self = std::conditional_t<InPlace, Tensor&, const Tensor&>;
-template <bool InPlace>
-using Result = std::conditional_t<InPlace, Tensor&, Tensor>;
 
-template <Name TorchName, bool InPlace>
-Result<InPlace> scattered(Self<InPlace> table, const Tensor& index, const Tensor& source, auto find_move,
-                          std::optional<Reduction> reduction, bool includes_table, auto torchs) {
+Served scattered(bool in_place, const Tensor& table, const Tensor& index, const Tensor& source,
+                 c10::function_ref<std::optional<Move>()> find_move, std::optional<Reduction> reduction,
+                 bool includes_table) {
   if (!reduction || !is_plain(table) || !is_plain(source) || source.scalar_type() != table.scalar_type())
-    return torchs();
-  if (InPlace && (!require(table.is_contiguous(), "not contiguous") || table.is_alias_of(source) ||
-                  table.is_alias_of(index))) {
-    return torchs();
+    return {};
+  if (in_place && (!require(table.is_contiguous(), "not contiguous") || table.is_alias_of(source) ||
+                   table.is_alias_of(index))) {
+    return {};
   }
   const std::optional<Move> move = find_move();
-  if (!move || source.sizes() != at::IntArrayRef(move->shape)) return torchs();
+  if (!move || source.sizes() != at::IntArrayRef(move->shape)) return {};
   const int64_t entries = move->index.numel();
   // Our kernel visits every row of the table.
   if (!require(move->rows / std::max<int64_t>(2, move->width / 4) <= entries,
                "few of the rows are touched") ||
       !require(entries <= ScatterRows::kMostEntries, "too large")) {
-    return torchs();
+    return {};
   }
-  count<TorchName>();
   const SerialAfterFork serial;
-  const Tensor target = InPlace ? table : table.clone(at::MemoryFormat::Contiguous);
+  const Tensor target = in_place ? table : table.clone(at::MemoryFormat::Contiguous);
   cpu::launch(ScatterRows{kernel_dtype(table.scalar_type()), *reduction, includes_table,
                           move->index.const_data_ptr<int64_t>(), entries, move->rows, move->width,
                           source.contiguous().const_data_ptr(), target.mutable_data_ptr()});
-  if constexpr (InPlace) {
-    return table;
-  } else {
-    return target;
-  }
+  return target;
 }
 
-template <bool InPlace, auto Torch>
-Result<InPlace> scatter_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source) {
-  return scattered<"scatter_add", InPlace>(
-      table, index, source, [&] { return by_expanded(table, dim, index); }, Reduction::sum, true,
-      [&]() -> Result<InPlace> { return Torch(table, dim, index, source); });
+template <bool InPlace>
+Served scatter_reduce(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
+                      std::string_view reduce, bool includes_table) {
+  return scattered(
+      InPlace, table, index, source, [&] { return by_expanded(table, dim, index); }, reduction_called(reduce),
+      includes_table);
 }
 
-template <bool InPlace, auto Torch>
-Result<InPlace> scatter_reduce(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
-                               std::string_view reduce, bool includes_table) {
-  return scattered<"scatter_reduce", InPlace>(
-      table, index, source, [&] { return by_expanded(table, dim, index); }, reduction_called(reduce),
-      includes_table,
-      [&]() -> Result<InPlace> { return Torch(table, dim, index, source, reduce, includes_table); });
+template <bool InPlace>
+Served scatter_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source) {
+  return scatter_reduce<InPlace>(table, dim, index, source, "sum", true);
 }
 
-template <bool InPlace, auto Torch>
-Result<InPlace> index_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
-                          const at::Scalar& alpha) {
-  const bool is_sum = require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1");
-  return scattered<"index_add", InPlace>(
-      table, index, source, [&] { return by_vector(table, dim, index); },
-      is_sum ? std::optional(Reduction::sum) : std::nullopt, true,
-      [&]() -> Result<InPlace> { return Torch(table, dim, index, source, alpha); });
+template <bool InPlace>
+Served index_add(Self<InPlace> table, int64_t dim, const Tensor& index, const Tensor& source,
+                 const at::Scalar& alpha) {
+  if (!require(is_real(alpha) && alpha.toDouble() == 1, "alpha is not 1")) return {};
+  return scattered(
+      InPlace, table, index, source, [&] { return by_vector(table, dim, index); }, Reduction::sum, true);
 }
 
 // With `accumulates`, this is the backward of table[index].
-Tensor& index_put(Tensor& table, const Subscripts& subscripts, const Tensor& source, bool accumulates,
-                  bool unsafe) {
-  const auto torchs = [&]() -> Tensor& {
-    return at::cpu::_index_put_impl_(table, subscripts, source, accumulates, unsafe);
-  };
-  if (!require(accumulates, "it assigns, and does not add") || subscripts.empty()) return torchs();
-  return scattered<"index_put", true>(
-      table, subscripts.get(0).value_or(source), source, [&] { return by_subscript(table, subscripts); },
-      Reduction::sum, true, torchs);
+Served index_put(Tensor& table, const Subscripts& subscripts, const Tensor& source, bool accumulates,
+                 bool /*unsafe*/) {
+  if (!require(accumulates, "it assigns, and does not add") || subscripts.empty()) return {};
+  return scattered(
+      true, table, subscripts.get(0).value_or(source), source,
+      [&] { return by_subscript(table, subscripts); }, Reduction::sum, true);
 }
 
 const StandIn kStandIns[] = {
-    stand_in<"index_select", index_select>("index_select"),
-    stand_in<"gather", gather>("gather"),
-    stand_in<"index", subscript>("index.Tensor"),
-    stand_in<"index_put", index_put>("_index_put_impl_"),
-    stand_in<"scatter_add", scatter_add<false, at::cpu::scatter_add>>("scatter_add"),
-    stand_in<"scatter_add", scatter_add<true, at::cpu::scatter_add_>>("scatter_add_"),
-    stand_in<"index_add", index_add<false, at::cpu::index_add>>("index_add"),
-    stand_in<"index_add", index_add<true, at::cpu::index_add_>>("index_add_"),
-    stand_in<"scatter_reduce", scatter_reduce<false, at::cpu::scatter_reduce>>("scatter_reduce.two"),
-    stand_in<"scatter_reduce", scatter_reduce<true, at::cpu::scatter_reduce_>>("scatter_reduce_.two"),
+    stand_in<"index_select", index_select, at::cpu::index_select>("index_select"),
+    stand_in<"gather", gather, at::cpu::gather>("gather"),
+    stand_in<"index", subscript, at::cpu::index>("index.Tensor"),
+    stand_in<"index_put", index_put, at::cpu::_index_put_impl_>("_index_put_impl_"),
+    stand_in<"scatter_add", scatter_add<false>, at::cpu::scatter_add>("scatter_add"),
+    stand_in<"scatter_add", scatter_add<true>, at::cpu::scatter_add_>("scatter_add_"),
+    stand_in<"index_add", index_add<false>, at::cpu::index_add>("index_add"),
+    stand_in<"index_add", index_add<true>, at::cpu::index_add_>("index_add_"),
+    stand_in<"scatter_reduce", scatter_reduce<false>, at::cpu::scatter_reduce>("scatter_reduce.two"),
+    stand_in<"scatter_reduce", scatter_reduce<true>, at::cpu::scatter_reduce_>("scatter_reduce_.two"),
 };
 
 }  // namespace

@@ -25,23 +25,23 @@ bool is_sparse_product(const Tensor& a, const Tensor& b, int64_t b_rank) {
 
 Tensor sparse_product(const Tensor& a, const Tensor& b) {
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  return replace<"sparse product", SparseDotOp>(a, b, false);
+  return SparseDotOp::call(a, b, false);
 }
 
-Tensor mm(const Tensor& a, const Tensor& b) {
-  return is_sparse_product(a, b, 2) ? sparse_product(a, b) : at::native::_sparse_csr_mm(a, b);
+Served mm(const Tensor& a, const Tensor& b) {
+  return is_sparse_product(a, b, 2) ? sparse_product(a, b) : Served();
 }
 
-Tensor mv(const Tensor& a, const Tensor& b) {
-  return is_sparse_product(a, b, 1) ? sparse_product(a, b) : at::native::mv(a, b);
+Served mv(const Tensor& a, const Tensor& b) {
+  return is_sparse_product(a, b, 1) ? sparse_product(a, b) : Served();
 }
 
-Tensor addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
+Served addmm(const Tensor& bias, const Tensor& a, const Tensor& b, const at::Scalar& beta,
              const at::Scalar& alpha) {
   if (!is_sparse_product(a, b, 2) || !is_plain(bias, device_for(b)) || bias.device() != b.device() ||
       bias.scalar_type() != b.scalar_type() || !at::is_expandable_to(bias.sizes(), {a.size(0), b.size(1)}) ||
       !is_real(beta) || !is_real(alpha)) {
-    return at::native::addmm_sparse_compressed_dense(bias, a, b, beta, alpha);
+    return {};
   }
   Tensor product = sparse_product(a, b);
   if (alpha.toDouble() != 1) product.mul_(alpha);
@@ -84,10 +84,9 @@ Pair extremes(const Tensor& a, const Tensor& b, bool largest) {
   return {out, winners.to(a.col_indices().scalar_type())};
 }
 
-Pair reduced(const Tensor& a, const Tensor& b, std::string_view reduce) {
+ServedPair reduced(const Tensor& a, const Tensor& b, std::string_view reduce) {
   const auto reduction = served_reduction(a, b, reduce);
-  if (!reduction) return at::native::_sparse_mm_reduce_impl_sparse_csr_cpu(a, b, reduce);
-  count<"sparse product">();
+  if (!reduction) return {};
   const SerialAfterFork serial;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   if (reduction == Reduction::max || reduction == Reduction::min)
@@ -97,18 +96,17 @@ Pair reduced(const Tensor& a, const Tensor& b, std::string_view reduce) {
   Tensor out =
       CsrDotOp::call(a.crow_indices(), a.col_indices(), a.values().to(type), a.size(1), b.to(type), false);
   if (reduction == Reduction::mean) out = out.div_(row_lengths(a)).to(b.scalar_type());
-  return {out, a.col_indices().new_empty({0})};
+  return Pair{out, a.col_indices().new_empty({0})};
 }
 
-Pair reduced_backward(const Tensor& a, const Tensor& grad, const Tensor& b, std::string_view reduce,
-                      const Tensor& winners, std::array<bool, 2> wanted) {
+ServedPair reduced_backward(const Tensor& a, const Tensor& grad, const Tensor& b, std::string_view reduce,
+                            const Tensor& /*winners*/, std::array<bool, 2> wanted) {
   const auto reduction = served_reduction(a, b, reduce);
   const bool is_linear = reduction == Reduction::sum || reduction == Reduction::mean;
   if (!require(is_linear, "the gradient of a maximum or minimum") || !is_plain(grad) ||
       grad.scalar_type() != b.scalar_type() || grad.sizes() != at::IntArrayRef{a.size(0), b.size(1)}) {
-    return at::native::_sparse_mm_reduce_impl_backward_sparse_csr_cpu(a, grad, b, reduce, winners, wanted);
+    return {};
   }
-  count<"sparse product backward">();
   const SerialAfterFork serial;
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
   const Tensor crow = a.crow_indices(), col = a.col_indices();
@@ -118,19 +116,21 @@ Pair reduced_backward(const Tensor& a, const Tensor& grad, const Tensor& b, std:
   if (wanted[0]) (by_a = at::empty_like(a)).values().copy_(SampledOp::call(crow, col, shares, b.to(type)));
   if (wanted[1])
     by_b = CsrDotOp::call(crow, col, a.values().to(type), a.size(1), shares, true).to(b.scalar_type());
-  return {by_a, by_b};
+  return Pair{by_a, by_b};
 }
 
 const StandIn kStandIns[] = {
-    stand_in<"sparse product", reduced>("_sparse_mm_reduce_impl", Key::SparseCsrCPU),
-    stand_in<"sparse product backward", reduced_backward>("_sparse_mm_reduce_impl_backward",
-                                                          Key::SparseCsrCPU),
-    stand_in<"sparse product", mm>("mm", Key::SparseCsrCPU),
-    stand_in<"sparse product", addmm>("addmm", Key::SparseCsrCPU),
-    stand_in<"sparse product", mv>("mv", Key::CompositeExplicitAutograd),
+    stand_in<"sparse product", reduced, at::native::_sparse_mm_reduce_impl_sparse_csr_cpu, Key::SparseCsrCPU>(
+        "_sparse_mm_reduce_impl"),
+    stand_in<"sparse product backward", reduced_backward,
+             at::native::_sparse_mm_reduce_impl_backward_sparse_csr_cpu, Key::SparseCsrCPU>(
+        "_sparse_mm_reduce_impl_backward"),
+    stand_in<"sparse product", mm, at::native::_sparse_csr_mm, Key::SparseCsrCPU>("mm"),
+    stand_in<"sparse product", addmm, at::native::addmm_sparse_compressed_dense, Key::SparseCsrCPU>("addmm"),
+    stand_in<"sparse product", mv, at::native::mv, Key::CompositeExplicitAutograd>("mv"),
 #ifdef MXOPS_CUDA
-    stand_in<"sparse product", mm>("mm", Key::SparseCsrCUDA),
-    stand_in<"sparse product", addmm>("addmm", Key::SparseCsrCUDA),
+    stand_in<"sparse product", mm, at::native::_sparse_csr_mm, Key::SparseCsrCUDA>("mm"),
+    stand_in<"sparse product", addmm, at::native::addmm_sparse_compressed_dense, Key::SparseCsrCUDA>("addmm"),
 #endif
 };
 

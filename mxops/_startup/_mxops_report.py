@@ -20,11 +20,16 @@ def describe(ledger: bytes) -> str:
                 reasons[name][reason] += count
     if not calls:
         return "mxops: the program called none of torch's operators"
+    # Such as `add` with `out=`.
+    for name in calls["torch"].keys() & {*calls["served"], *calls["declined"]}:
+        reasons[name]["a form that is not replaced"] = calls["torch"][name]
+        calls["declined"][name] += calls["torch"].pop(name)
+        times["declined"][name] += times["torch"].pop(name)
 
     def cells(kind: str, name: str) -> str:
         return f"{calls[kind][name]:10,}{times[kind][name] / 1e6:12,.1f}"
 
-    served, left = times["served"].total(), times["torch"].total()
+    served, left = times["served"].total(), times["torch"].total() + times["declined"].total()
     lines = [
         f"\nmxops: {served / 1e9:.2f} s in its kernels and {left / 1e9:.2f} s in torch's, all processes\n",
         f"{'operator':26}{'served':>10}{'ms':>12}{'declined':>10}{'ms':>12}  commonest reason",

@@ -7,6 +7,7 @@ import json
 import mmap
 import os
 import sys
+import threading
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -16,28 +17,29 @@ import _mxops_report
 _LEDGER = json.loads(os.environ.get("MXOPS_RUN_LEDGER", "{}"))
 
 
-def _switch_on() -> None:
-    try:
-        import mxops
-        from mxops._loader import native
-    except ImportError as error:  # the program may have started another environment's Python
-        print(f"mxops run: {sys.executable} runs without mxops: {error}", file=sys.stderr)
-        return
-    mxops.accelerate(**json.loads(os.environ.get("MXOPS_RUN", "{}")))
+def _map_ledger() -> mmap.mmap | None:
+    """None without `--report`, and once the process that prints it has gone."""
     if _LEDGER:
-        # It is gone once the report is out.
-        with contextlib.suppress(FileNotFoundError), open(_LEDGER["path"], "r+b") as file:
-            native.open_ledger(mmap.mmap(file.fileno(), 0))
+        path = "/proc/{printer}/fd/{descriptor}".format(**_LEDGER)
+        with contextlib.suppress(OSError):
+            if os.stat(path).st_ino == _LEDGER["inode"]:
+                with open(path, "r+b") as file:
+                    return mmap.mmap(file.fileno(), 0)
+    return None
+
+
+_ledger = _map_ledger()  # now, since a program may close descriptors that it does not know
 
 
 class _AfterImport:
-    """Waits for the end of the first import of torch, or of mxops, inside which torch is imported."""
+    """Turns the switch on when no import of torch or of mxops is under way any more, in any thread."""
 
     def __init__(self) -> None:
-        self._has_begun = False
+        self._under_way: set[str] = set()
+        self._once = threading.Lock()
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if name not in ("torch", "mxops") or self._has_begun:
+        if name not in ("torch", "mxops") or self._once.locked():
             return None
         others = (finder.find_spec(name, path, target) for finder in sys.meta_path if finder is not self)
         spec = next(filter(None, others), None)
@@ -48,19 +50,35 @@ class _AfterImport:
 
         def execute_and_switch_on(module: ModuleType) -> None:
             del loader.exec_module
-            self._has_begun = True
-            execute(module)
-            _switch_on()
+            self._under_way.add(name)
+            try:
+                execute(module)
+            finally:
+                self._under_way.remove(name)
+            if not self._under_way:
+                self._switch_on()
 
         loader.exec_module = execute_and_switch_on
         return spec
 
+    def _switch_on(self) -> None:
+        try:
+            import mxops
+        except ImportError as error:  # the program may have started another environment's Python
+            print(f"mxops run: {sys.executable} runs without mxops: {error}", file=sys.stderr)
+            return
+        # Another thread may have begun to import it meanwhile. That one will then do the rest.
+        if not self._under_way and self._once.acquire(blocking=False):
+            from mxops._loader import native
+
+            mxops.accelerate(**json.loads(os.environ.get("MXOPS_RUN", "{}")))
+            if _ledger is not None:
+                native.open_ledger(_ledger)
+
 
 def _print_report() -> None:
-    if os.getpid() == _LEDGER["printer"]:
-        with open(_LEDGER["path"], "rb") as file:
-            os.remove(file.name)
-            print(_mxops_report.describe(file.read()), file=sys.stderr)
+    if _ledger is not None and os.getpid() == _LEDGER["printer"]:
+        print(_mxops_report.describe(_ledger[:]), file=sys.stderr)
 
 
 def _run_displaced_sitecustomize() -> None:

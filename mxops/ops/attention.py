@@ -63,7 +63,8 @@ def _fake(query: Tensor, key: Tensor, value: Tensor, *rest: Any) -> tuple[Tensor
 
 @torch.library.register_fake("mxops::_attention_backward")
 def _fake_backward(grad: Tensor, result: Tensor, statistics: Tensor, *rest: Any) -> tuple[Tensor, ...]:
-    wanted, orders = rest[-1], [(0, 2, 1, 3)] * 3 + [(0, 1, 2, 3)]
+    p, wanted, plain = rest[5], rest[-1], (0, 1, 2, 3)
+    orders = [plain if p > 0 else (0, 2, 1, 3)] * 3 + [plain]
     return tuple(
         torch.empty_permuted(x.shape, order, dtype=x.dtype, device=x.device)
         if wanted >> i & 1

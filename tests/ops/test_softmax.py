@@ -153,3 +153,23 @@ def test_composite(problem, log):
     head = torch.randn_like(y)
     grad = on_other_device(torch.ops.mxops._softmax_backward, head, y, *problem[1:], log)
     assert_gradient(grad, y, head, *problem[1:], log)
+
+
+@pytest.mark.parametrize(
+    "dtype,lowest", [(torch.float32, -102), (torch.bfloat16, -91), (torch.float64, -743)]
+)
+@pytest.mark.parametrize("shape", [(5, 9, 1), (20, 300, 1), (1, 70_000, 1), (1, 9, 40), (1, 9000, 3)])
+def test_subnormal_probabilities_are_kept(dtype, lowest, shape):
+    x = torch.linspace(lowest, lowest + 20, shape[1])[:, None].expand(shape).to(dtype).contiguous()
+    x[:, -1], x[:, 1] = 0, -math.inf
+    got, info = mxops.fast_softmax(x, 1), torch.finfo(dtype)
+    torch.testing.assert_close(got, x.softmax(1), rtol=4 * info.eps, atol=info.tiny * info.eps)
+    assert torch.equal(got > 0, x.isfinite())
+
+
+@pytest.mark.parametrize("name", ["fast_softmax", "fast_log_softmax"])
+@pytest.mark.parametrize("temperature", [1e-3, 1e-60, 1e30])
+def test_other_devices_take_any_temperature(name, temperature):
+    x = torch.tensor([[3e36, 0.0, -math.inf], [-3e38, -1e38, -2e38]])
+    got = on_other_device(getattr(torch.ops.mxops, name), x, -1, temperature, None)
+    torch.testing.assert_close(got, getattr(mxops, name)(x, -1, temperature))

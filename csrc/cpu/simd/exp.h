@@ -10,6 +10,8 @@
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {
 
+using core::Underflow;
+
 #ifdef MXOPS_AVX512
 // 2^(i / 32)
 alignas(64) inline constexpr auto kPowersOfTwo = [] {
@@ -34,8 +36,9 @@ struct TableExp {
                                    _mm512_load_ps(&kPowersOfTwo[16]));
   }
 
+  template <Underflow U>
   static MXOPS_INLINE TableExp of_nonpositive(Vec<float> x) {
-    return {x, _mm512_cmp_ps_mask(x, splat(-87.34f), _CMP_NLT_UQ)};
+    return {x, _mm512_cmp_ps_mask(x, splat(U == Underflow::flush ? -87.34f : -104.0f), _CMP_NLT_UQ)};
   }
 
   MXOPS_INLINE Vec<float> finish() const {
@@ -57,17 +60,17 @@ MXOPS_INLINE V exp_any(V x) {
   return core::exp<AllLanes<Lane<V>>>(x);
 }
 
-// For x <= 0 or NaN. Results below the smallest normal number may be 0.
-template <class V>
+// For x <= 0 or NaN.
+template <Underflow U = Underflow::flush, class V>
 MXOPS_INLINE V exp_nonpositive(V x) {
 #ifdef MXOPS_AVX512
-  if constexpr (sizeof(Lane<V>) == 4) return TableExp::of_nonpositive(x).finish();
+  if constexpr (sizeof(Lane<V>) == 4) return TableExp::of_nonpositive<U>(x).finish();
 #endif
-  return core::exp_nonpositive<AllLanes<Lane<V>>>(x);
+  return core::exp_nonpositive<AllLanes<Lane<V>>, U>(x);
 }
 
 // The same in two steps, which a loop may overlap: the second is `finish()` of what this returns.
-template <class V>
+template <Underflow U = Underflow::flush, class V>
 MXOPS_INLINE auto start_exp(Interleaved<V> x) {
 #ifdef MXOPS_AVX512
   if constexpr (sizeof(Lane<V>) == 4) {
@@ -75,15 +78,15 @@ MXOPS_INLINE auto start_exp(Interleaved<V> x) {
       TableExp first, second;
       MXOPS_INLINE Interleaved<V> finish() const { return {{first.finish(), second.finish()}}; }
     };
-    return Pending{TableExp::of_nonpositive(x.part[0]), TableExp::of_nonpositive(x.part[1])};
+    return Pending{TableExp::of_nonpositive<U>(x.part[0]), TableExp::of_nonpositive<U>(x.part[1])};
   } else
 #endif
-    return core::PendingExp<InterleavedLanes<Lane<V>>>(x);
+    return core::PendingExp<InterleavedLanes<Lane<V>>, U>(x);
 }
 
-template <class V>
+template <Underflow U = Underflow::flush, class V>
 MXOPS_INLINE Interleaved<V> exp_nonpositive(Interleaved<V> x) {
-  return start_exp(x).finish();
+  return start_exp<U>(x).finish();
 }
 
 }  // namespace MXOPS_TARGET

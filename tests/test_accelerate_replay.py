@@ -1,5 +1,6 @@
-"""Backward repeats a checkpointed draw with the kernel that forward used, whatever has changed in between."""
+"""A draw from a restored state repeats the first, whatever has changed in between."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
 
@@ -121,3 +122,88 @@ def test_the_first_switch_of_a_process_may_come_after_forward_or_from_another_th
         print([torch.equal(x.grad, y) for x, y in zip(xs, ys)])
     """
     assert output_of(run_python(code)).strip() == "[True, True]"
+
+
+def in_thread(call):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(call).result()
+
+
+def here(call):
+    return call()
+
+
+@pytest.mark.parametrize("name", ["dropout", "attention", "multinomial"])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, torch.enable_grad])
+@pytest.mark.parametrize("first,second", [(here, here), (in_thread, here), (here, in_thread)])
+def test_gradient_caching_repeats_a_draw_in_a_hook(name, mode, first, second):
+    def draw():
+        return FUNCTIONS[name](torch.ones(300))
+
+    def replay(_):
+        with torch.random.fork_rng(), torch.enable_grad():
+            torch.set_rng_state(state)
+            again.append(draw())
+
+    def hooked_loss():
+        loss = torch.ones((), requires_grad=True) * 2
+        loss.register_hook(replay)
+        return loss
+
+    for later in SETTINGS:
+        state, again = torch.get_rng_state(), []
+        with mxops.accelerate() as acceleration:
+            want = first(mode()(draw))
+            loss = second(hooked_loss)
+        under(later, partial(second, loss.backward))
+        assert acceleration.report()[name] == 1
+        assert_close(again, [want], msg=later)
+
+
+@pytest.mark.parametrize("name", ["dropout", "attention"])
+def test_a_draw_is_repeated_outside_backward_in_any_mode(name):
+    def under_func(x):
+        return torch.func.vjp(FUNCTIONS[name], x)[0]
+
+    def in_mode(setting, x):
+        with SETTINGS[setting][1]():
+            return FUNCTIONS[name](x)
+
+    ways = [under_func, *(partial(in_mode, setting) for setting in ("on", "unfused", "counted"))]
+    with mxops.accelerate():
+        for first in ways:
+            for second in ways:
+                state, want = torch.get_rng_state(), first(torch.ones(300))
+                torch.set_rng_state(state)
+                assert_close(second(torch.ones(300)), want)
+
+
+def test_a_generator_of_the_programs_own_is_followed():
+    generator, weights = torch.Generator(), torch.ones(50, 300)
+    with mxops.accelerate():
+        want = torch.multinomial(weights, 1, generator=generator.manual_seed(5))
+        torch.rand(1)
+        with FlopCounterMode(display=False):
+            assert torch.equal(torch.multinomial(weights, 1, generator=generator.manual_seed(5)), want)
+
+
+@each_kind
+@pytest.mark.parametrize("name", ["dropout", "reentrant inside", "other inside"])
+def test_pending_passes_from_one_seed_in_other_threads(name, reentrant):
+    pending = []
+    for setting in ("on", "off", "on", "off"):
+        torch.manual_seed(0)
+        pending.append(under(setting, lambda: in_thread(partial(forward, FUNCTIONS[name], reentrant))))
+    for x, y in pending:
+        y.sum().backward()
+        assert_close(x.grad, y.detach())
+
+
+def test_backward_raises_if_either_kernel_may_have_drawn():
+    pending = []
+    with ThreadPoolExecutor(1) as pool:
+        for setting in ("on", "off"):
+            torch.manual_seed(0)
+            pending.append(under(setting, lambda: pool.submit(forward, F.dropout, True).result()))
+    with pytest.raises(RuntimeError, match="cannot tell whether the first was mxops's or torch's"):
+        pending[0][1].sum().backward()
