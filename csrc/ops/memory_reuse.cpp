@@ -136,13 +136,7 @@ class ReusingAllocator final : public c10::Allocator {
   }
 
   static void keep(Range range) {
-    constexpr size_t kLeastOffered = 64 << 20;
     if (range.size >= kHugePage) heed_limits();
-    // The next owner may write little of it, and would hold the rest for nothing.
-    if (range.size >= kLeastOffered && cap) {
-      const uintptr_t first = (range.start + kHugePage - 1) & -kHugePage;
-      system_memory::offer({first, (range.end() & -kHugePage) - first});
-    }
     pool.shrink_to(cap && watcher.wake() ? cap.load() : 0);
   }
 };

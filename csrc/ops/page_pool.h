@@ -9,7 +9,7 @@
 #include <unordered_map>
 #include <utility>
 
-#include "ops/page_ranges.h"
+#include "ops/system_memory.h"
 
 namespace mxops {
 
@@ -49,10 +49,13 @@ class PagePool {
   }
 
   // The smallest ranges go first, being the least useful.
-  void shrink_to(size_t bytes) {
+  void shrink_to(size_t bytes, size_t* resident = nullptr) {
     while (kept() > bytes) {
       const Range smallest = *kept_.best_fit(0);
-      vacate(kept_.cut_end(smallest, std::min(smallest.size, (kept() - bytes + kHugePage - 1) & -kHugePage)));
+      const Range excess =
+          kept_.cut_end(smallest, std::min(smallest.size, (kept() - bytes + kHugePage - 1) & -kHugePage));
+      if (resident) *resident += system_memory::resident_bytes(excess);
+      vacate(excess);
     }
   }
 
@@ -63,7 +66,7 @@ class PagePool {
     }
   }
 
-  void forget_peak() { most_lent_ = lent_; }
+  void forget_peak() { most_lent_ = lent_, traded_ = 0; }
 
   // The starts of huge pages that could back lent or kept memory, and do not yet.
   std::set<uintptr_t> on_small_pages;
@@ -74,10 +77,10 @@ class PagePool {
 
   std::optional<Range> fresh(size_t bytes) {
     // Pages that fit nothing must not lift the process far above what its tensors have needed.
-    shrink_to(with_slack(std::max(most_lent_, lent_ + bytes)) - lent_ - bytes);
+    shrink_to(with_slack(std::max(most_lent_, lent_ + bytes)) - lent_ - bytes, &traded_);
     if (!vacant_.best_fit(bytes)) {
       const size_t size = std::max(kLeastMapping, (bytes + kHugePage - 1) & -kHugePage);
-      void* mapped = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+      void* mapped = map(nullptr, size, 0);
       if (mapped == MAP_FAILED) return std::nullopt;
       vacant_.add({reinterpret_cast<uintptr_t>(mapped), size});
     }
@@ -85,6 +88,12 @@ class PagePool {
     const Range range = vacant_.cut_end(*vacant_.best_fit(bytes), bytes);
     for (uintptr_t at = range.start & -kHugePage; at < range.end(); at += kHugePage)
       on_small_pages.insert(at);
+    // Huge pages are far cheaper to fill. Up to what was given up, they take no memory that was not taken
+    // before.
+    if (const size_t huge = std::min(traded_, bytes); huge >= 2 * kHugePage) {
+      madvise(range.data(), huge & -page_, MADV_HUGEPAGE);
+      traded_ -= huge;
+    }
     return range;
   }
 
@@ -92,7 +101,14 @@ class PagePool {
     on_small_pages.erase(on_small_pages.lower_bound(range.start & -kHugePage),
                          on_small_pages.lower_bound(range.end()));
     const Range hole = vacant_.add(range);
-    if (hole.size < kLeastHole || !unmap(hole)) madvise(range.data(), range.size, MADV_DONTNEED);
+    if (hole.size >= kLeastHole && unmap(hole)) return;
+    // Only a new mapping forgets that huge pages were asked for.
+    if (range.size < kHugePage || map(range.data(), range.size, MAP_FIXED) == MAP_FAILED)
+      madvise(range.data(), range.size, MADV_DONTNEED);
+  }
+
+  static void* map(void* at, size_t size, int flags) {
+    return mmap(at, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | flags, -1, 0);
   }
 
   bool unmap(Range hole) {
@@ -105,6 +121,7 @@ class PagePool {
   PageRanges kept_, vacant_;
   std::unordered_map<uintptr_t, size_t> sizes_lent_;
   size_t lent_ = 0, most_lent_ = 0, most_lent_lately_ = 0;
+  size_t traded_ = 0;  // written pages that were given up for fresh ones
 };
 
 }  // namespace mxops

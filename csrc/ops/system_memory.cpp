@@ -16,6 +16,12 @@ std::optional<size_t> resident_bytes() {
   return resident * getpagesize();
 }
 
+size_t resident_bytes(Range range) {
+  std::vector<unsigned char> pages(range.size / getpagesize());
+  mincore(range.data(), range.size, pages.data());
+  return std::ranges::count_if(pages, [](unsigned char page) { return page & 1; }) * getpagesize();
+}
+
 bool limits_addresses() {
   const auto is_set = [](auto kind) {
     rlimit limit;
@@ -32,13 +38,9 @@ bool has_huge_pages_on_request() {
 
 bool settle_on_huge_page(Range range) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, from Linux 6.1 on
-  std::vector<unsigned char> pages(range.size / getpagesize());
-  if (mincore(range.data(), range.size, pages.data())) return true;
-  if (!std::ranges::all_of(pages, [](unsigned char page) { return page & 1; })) return false;
+  if (resident_bytes(range) < range.size) return false;
   madvise(range.data(), range.size, kCollapse);
   return true;
 }
-
-void offer(Range range) { madvise(range.data(), range.size, MADV_FREE); }
 
 }  // namespace mxops::system_memory

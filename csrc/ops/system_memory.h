@@ -8,6 +8,7 @@
 namespace mxops::system_memory {
 
 std::optional<size_t> resident_bytes();
+size_t resident_bytes(Range range);
 
 // Whether `ulimit -v` or `-d` is set, under which even pages that hold nothing count.
 bool limits_addresses();
@@ -18,8 +19,5 @@ bool has_huge_pages_on_request();
 // Moves the range onto a huge page if all of it has been written, which then costs no memory. False if it has
 // not, and is worth another try.
 bool settle_on_huge_page(Range range);
-
-// The system may take these pages whenever it needs memory, until they are written again.
-void offer(Range range);
 
 }  // namespace mxops::system_memory
