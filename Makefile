@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run quick test test-gpu record compare-libraries build lint format clean
+.PHONY: run quick test test-gpu record names compare-libraries build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
@@ -13,8 +13,8 @@ test: build .venv/libraries .venv/trainers
 	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(if $(ISA),--isa $(ISA))
 
 # Every seventh test of files that reach each part, and start few processes.
-QUICK := tests/ops tests/test_nn.py tests/test_public_interface.py $(wildcard tests/test_accelerate_[ps]*.py) \
-  tests/test_accelerate_rows.py tests/ddp/test_codes.py tests/ddp/test_hook.py \
+QUICK := tests/ops tests/package/test_public_interface.py tests/package/test_layout.py tests/ddp/test_codes.py tests/ddp/test_hook.py \
+  $(patsubst %,tests/accelerate/test_%.py,pointwise policy products rows sampling) \
   $(patsubst %,tests/gluon_compat/test_%.py,differential ndarray blocks optimizers modules sparse array_files from_torch)
 quick: build lint
 	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --share 0/7 \
@@ -43,10 +43,16 @@ build: .venv/built
 	$(BIN)/python -m pip install -q --no-compile --no-warn-conflicts -r requirements-trainers.txt
 	touch $@
 
+# The scripts in tools/ share their cases with the tests.
+record names compare-libraries: export PYTHONPATH := $(CURDIR)/tests/gluon_compat
+
+names: build
+	$(BIN)/python tools/public_names.py
+
 # Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.
 record: .venv/mxnet/installed
-	.venv/mxnet/bin/python tests/gluon_compat/record.py $(FAMILIES)
-	$(if $(FAMILIES),,.venv/mxnet/bin/python tests/gluon_compat/mxnet_pickles.py)
+	.venv/mxnet/bin/python tools/record.py $(FAMILIES)
+	$(if $(FAMILIES),,.venv/mxnet/bin/python tools/mxnet_pickles.py)
 
 .venv/mxnet/installed:
 	$(PYTHON) -m venv .venv/mxnet
@@ -57,10 +63,10 @@ record: .venv/mxnet/installed
 compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook
 	$(BIN)/python tests/gluon_compat/libraries/compare_libraries.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/libraries/compare_gluoncv2.py .venv/mxnet/bin/python
-	$(BIN)/python tests/gluon_compat/libraries/compare_textbook.py .venv/mxnet/bin/python
-	$(BIN)/python tests/gluon_compat/read_back.py .venv/mxnet/bin/python
-	$(BIN)/python tests/gluon_compat/numpy_graphs.py .venv/mxnet/bin/python
-	$(BIN)/python tests/gluon_compat/libraries/compare_detectors.py .venv/mxnet/bin/python
+	$(BIN)/python tools/compare_textbook.py .venv/mxnet/bin/python
+	$(BIN)/python tools/read_back.py .venv/mxnet/bin/python
+	$(BIN)/python tools/numpy_graphs.py .venv/mxnet/bin/python
+	$(BIN)/python tools/compare_detectors.py .venv/mxnet/bin/python
 
 .venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
 	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib

@@ -4,12 +4,13 @@
 #include <torch/csrc/Exceptions.h>
 #include <torch/csrc/autograd/python_variable.h>
 
-#include "cpu/isa.h"
-#include "ops/accelerate.h"
+#include "accelerate/ledger.h"
+#include "accelerate/switch.h"
+#include "machine/machine.h"
+#include "machine/policy.h"
 #include "ops/handles.h"
-#include "ops/ledger.h"
-#include "ops/memory_reuse.h"
-#include "ops/runtime.h"
+#include "runtime/memory_reuse.h"
+#include "runtime/threads.h"
 
 namespace mxops {
 namespace {
@@ -105,12 +106,12 @@ PyMethodDef method(Op<OpName, Result(Args...)>) {
           METH_FASTCALL | METH_KEYWORDS, nullptr};
 }
 
-PyObject* isa(PyObject*, PyObject*) { return PyUnicode_FromString(cpu::isa_name(cpu::active_isa)); }
+PyObject* isa(PyObject*, PyObject*) { return PyUnicode_FromString(isa_name(machine.isa)); }
 
 PyObject* supported_isas(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
   py::list names;
-  for (const cpu::Isa supported : cpu::supported_isas()) names.append(cpu::isa_name(supported));
+  for (const cpu::Isa supported : mxops::supported_isas()) names.append(isa_name(supported));
   return names.release().ptr();
   END_HANDLE_TH_ERRORS
 }
@@ -119,46 +120,63 @@ PyObject* select_isa(PyObject*, PyObject* name) {
   const char* text = PyUnicode_AsUTF8(name);
   if (!text) return nullptr;
   try {
-    cpu::select_isa(text);
+    machine.isa = supported_isa(text);
   } catch (const std::invalid_argument& error) {
     return PyErr_Format(PyExc_ValueError, "%s", error.what());
   }
   Py_RETURN_NONE;
 }
 
+// Calls `f(name, field)` for each fact that a test may change.
+void for_each_fact(auto f) {
+  f("maker", machine.maker), f("has_avx512", machine.has_avx512);
+  f("multiplies_bfloat16", machine.multiplies_bfloat16), f("multiplies_float16", machine.multiplies_float16);
+  f("first_cache", machine.first_cache), f("second_cache", machine.second_cache),
+      f("last_cache", machine.last_cache);
+  f("always", policy::always);
+}
+
+PyObject* machine_facts(PyObject*, PyObject*) {
+  HANDLE_TH_ERRORS
+  py::dict facts;
+  for_each_fact([&](const char* name, const auto& field) { facts[name] = field; });
+  return facts.release().ptr();
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* set_machine_facts(PyObject*, PyObject* facts) {
+  HANDLE_TH_ERRORS
+  for_each_fact([&]<class T>(const char* name, T& field) { field = py::cast<T>(py::handle(facts)[name]); });
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
+}
+
 PyObject* threads(PyObject*, PyObject*) { return PyLong_FromLong(usable_threads()); }
 
+// For each operator, the calls that have been served in place of each (kernel, dispatch key).
 PyObject* stand_ins(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
-  py::dict kernels;
-  for (const auto* each : ops::accelerate::operators()) {
-    py::list names;
-    for (const auto& kernel : each->kernels) names.append(kernel.aten_name);
-    kernels[each->name] = names;
+  py::dict all;
+  for (const auto* each : accelerate::operators()) {
+    py::dict calls;
+    for (const auto& kernel : each->kernels)
+      calls[py::make_tuple(kernel.aten_name, c10::toString(kernel.key))] = kernel.state->calls.load();
+    all[each->name] = calls;
   }
-  return kernels.release().ptr();
+  return all.release().ptr();
   END_HANDLE_TH_ERRORS
 }
 
 PyObject* set_accelerated(PyObject*, PyObject* names) {
   HANDLE_TH_ERRORS
-  for (auto* each : ops::accelerate::operators()) each->set_enabled(py::handle(names).contains(each->name));
+  for (auto* each : accelerate::operators()) each->set_enabled(py::handle(names).contains(each->name));
   Py_RETURN_NONE;
   END_HANDLE_TH_ERRORS
 }
 
-PyObject* set_cuda_calls(PyObject*, PyObject* cuda) {
-  using enum ops::accelerate::CudaCalls;
-  ops::accelerate::set_cuda_calls(cuda == Py_None ? measured_faster : cuda == Py_True ? all : none);
+PyObject* set_serves_cuda(PyObject*, PyObject* cuda) {
+  accelerate::set_serves_cuda(cuda == Py_True);
   Py_RETURN_NONE;
-}
-
-PyObject* replaced_calls(PyObject*, PyObject*) {
-  HANDLE_TH_ERRORS
-  py::dict counts;
-  for (const auto* each : ops::accelerate::operators()) counts[each->name] = each->calls.load();
-  return counts.release().ptr();
-  END_HANDLE_TH_ERRORS
 }
 
 PyObject* set_memory_cap(PyObject*, PyObject* bytes) {
@@ -172,7 +190,7 @@ PyObject* open_ledger(PyObject*, PyObject* memory) {
   HANDLE_TH_ERRORS
   Py_buffer view;  // never released, which keeps the memory mapped
   if (PyObject_GetBuffer(memory, &view, PyBUF_WRITABLE)) return nullptr;
-  ops::accelerate::ledger::open({static_cast<std::byte*>(view.buf), size_t(view.len)});
+  accelerate::ledger::open({static_cast<std::byte*>(view.buf), size_t(view.len)});
   Py_RETURN_NONE;
   END_HANDLE_TH_ERRORS
 }
@@ -204,10 +222,11 @@ PyMethodDef methods[] = {
     {"isa", isa, METH_NOARGS, nullptr},
     {"supported_isas", supported_isas, METH_NOARGS, nullptr},
     {"select_isa", select_isa, METH_O, nullptr},
+    {"machine_facts", machine_facts, METH_NOARGS, nullptr},
+    {"set_machine_facts", set_machine_facts, METH_O, nullptr},
     {"threads", threads, METH_NOARGS, nullptr},
     {"set_accelerated", set_accelerated, METH_O, nullptr},
-    {"set_cuda_calls", set_cuda_calls, METH_O, nullptr},
-    {"replaced_calls", replaced_calls, METH_NOARGS, nullptr},
+    {"set_serves_cuda", set_serves_cuda, METH_O, nullptr},
     {"stand_ins", stand_ins, METH_NOARGS, nullptr},
     {"set_memory_cap", set_memory_cap, METH_O, nullptr},
     {"open_ledger", open_ledger, METH_O, nullptr},

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mxops import nn
 from mxops._accelerate import Acceleration, accelerate
 from mxops._memory import kept_memory, release_memory
-from mxops.ops import _onnx as _onnx
+from mxops.ops import _inner as _inner
 from mxops.ops.attention import attention
 from mxops.ops.broadcast import (
     broadcast_add,

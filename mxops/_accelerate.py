@@ -25,7 +25,7 @@ _NAMES = frozenset([*native.stand_ins(), _MEMORY])
 class _Request(NamedTuple):
     names: frozenset[str]
     memory_cap: int
-    cuda: bool | None
+    cuda: bool
     owner: weakref.ref["Acceleration"]
 
 
@@ -38,9 +38,13 @@ os.register_at_fork(before=_lock.acquire, after_in_parent=_lock.release, after_i
 
 def _apply() -> None:
     names, memory_cap, cuda = _requests[-1][:3] if _requests else (frozenset(), 0, False)
-    native.set_cuda_calls(cuda)
+    native.set_serves_cuda(cuda)
     native.set_accelerated(names)
     native.set_memory_cap(memory_cap if _MEMORY in names else 0)
+
+
+def _served() -> Counter[str]:
+    return Counter({name: sum(calls.values()) for name, calls in native.stand_ins().items()})
 
 
 def _named(argument: str, given: _Names) -> frozenset[str]:
@@ -66,13 +70,13 @@ def _checked_cap(memory_cap: int | None) -> int:
     return min(memory_cap, sys.maxsize)
 
 
-def _checked_cuda(cuda: bool | None) -> bool | None:
+def _checked_cuda(cuda: bool | None) -> bool:
     if not isinstance(cuda, bool | None):
-        raise TypeError(f"mxops.accelerate: expected cuda to be True, False or None, got {cuda!r}")
+        raise TypeError(f"mxops.accelerate: expected cuda to be True or False, got {cuda!r}")
     # Without a GPU there is nothing to miss, so one program can serve both kinds of machine.
     if cuda and torch.cuda.is_available() and not has_cuda_kernels():
         raise RuntimeError(f"mxops.accelerate: cuda=True needs the CUDA kernels. They were {cuda_kernels()}")
-    return cuda
+    return bool(cuda)
 
 
 def _is_function(thing: object) -> bool:
@@ -106,7 +110,7 @@ class Acceleration:
         only: _Names | None = None,
         skip: _Names | None = None,
         memory_cap: int | None = None,
-        cuda: bool | None = None,
+        cuda: bool | None = False,
     ) -> None:
         if not isinstance(enabled, bool):
             raise TypeError(
@@ -124,7 +128,7 @@ class Acceleration:
         self._again = functools.partial(
             Acceleration, enabled, only=wanted, skip=unwanted, memory_cap=memory_cap, cuda=cuda
         )
-        self._at_start = Counter(native.replaced_calls())
+        self._at_start = _served()
         self._at_end: Counter[str] | None = None
         with _lock:
             # Nobody can undo a request whose owner is gone, so older ones will never decide again.
@@ -137,13 +141,13 @@ class Acceleration:
         """Goes back to what held without this call."""
         with _lock:
             if self._at_end is None:
-                self._at_end = Counter(native.replaced_calls())
+                self._at_end = _served()
                 _requests[:] = [request for request in _requests if request.owner() is not self]
                 _apply()
 
     def report(self) -> dict[str, int]:
         """How many calls of each of torch's operators have been replaced while this was in force."""
-        now = Counter(native.replaced_calls()) if self._at_end is None else self._at_end
+        now = _served() if self._at_end is None else self._at_end
         return dict((now - self._at_start).most_common())
 
     def __enter__(self) -> "Acceleration":
@@ -175,7 +179,7 @@ def accelerate(
     only: _Names | None = None,
     skip: _Names | None = None,
     memory_cap: int | None = None,
-    cuda: bool | None = None,
+    cuda: bool | None = False,
 ) -> Acceleration: ...
 @overload
 def accelerate(enabled: _Function, /) -> _Function: ...
@@ -185,7 +189,7 @@ def accelerate(
     only: _Names | None = None,
     skip: _Names | None = None,
     memory_cap: int | None = None,
-    cuda: bool | None = None,
+    cuda: bool | None = False,
 ) -> Any:
     """Makes torch use mxops's kernels, in every thread, wherever they are faster.
 
@@ -195,8 +199,7 @@ def accelerate(
     `only` and `skip` take the names that `report()` uses, and "memory" for the reuse of freed memory. At most
     `memory_cap` bytes of that are kept, by default a quarter of what the process may use.
 
-    On a GPU, the calls that were measured to be faster on that kind of GPU are replaced. `cuda=True` replaces
-    every softmax, dropout, top-k and sparse product there, and `cuda=False` none.
+    `cuda=True` also replaces softmax, dropout, top-k and sparse products on a GPU.
     """
     switch = functools.partial(Acceleration, only=only, skip=skip, memory_cap=memory_cap, cuda=cuda)
     return switch()(enabled) if _is_function(enabled) else switch(enabled)

@@ -31,7 +31,9 @@ _KEY_MARKER = "mxops build key: "
 _COMMON_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wno-psabi"]
 # Multiply and add are fused only where the source says so, or results would depend on how a loop is split.
 KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
-_AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+_FMA = ["-mavx2", "-mfma", "-mf16c"]
+_AVX2 = ["-DMXOPS_AVX2", *_FMA]
+_AVX512 = ["-DMXOPS_AVX512", *_FMA, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 _NVCC_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "--fmad=false", "--expt-relaxed-constexpr"]
 # With no GPU in sight. Later GPUs compile the PTX when they first run it.
 _USUAL_GPUS = "7.5;8.0;9.0+PTX" + ";8.7" * (platform.machine() == "aarch64")
@@ -47,12 +49,13 @@ _GPU_FAMILIES = {
 # From the oldest to the newest, which is also the link order: the linker keeps the first copy of a standard
 # library template, and that copy must run wherever any of its callers does.
 ISA_FLAGS = {
-    "x86_64": {
-        "baseline": [],
-        "avx2": ["-DMXOPS_AVX2", *_AVX2],
-        "avx512": ["-DMXOPS_AVX512", *_AVX2, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"],
-    },
+    "x86_64": {"baseline": [], "avx2": _AVX2, "avx512": _AVX512},
     "aarch64": {"baseline": [], "neon": ["-DMXOPS_NEON"]},
+}
+# Levels that only add dot products of bytes, and so compile only the files that are named for that.
+_DOT_FLAGS = {
+    "x86_64": {"avx_vnni": [*_AVX2, "-mavxvnni"], "avx512_vnni": [*_AVX512, "-mavx512vnni"]},
+    "aarch64": {"neon_dot": ["-DMXOPS_NEON", "-march=armv8.2-a+dotprod"]},
 }
 
 
@@ -212,7 +215,8 @@ def _steps(folder: Path) -> list[_Step]:
         libraries += ["-lc10_cuda", "-ltorch_cuda", *cuda.library_flags, "-lcudart"]
 
     def step(source: Path, group: str, command: list[str]) -> _Step:
-        output = folder / f"{group}_{source.stem}.o"
+        place = source.relative_to(SOURCES).parts[1:-1] if source.is_relative_to(SOURCES) else ()
+        output = folder / ("_".join([group, *place, source.stem]) + ".o")
         files = [f"-I{SOURCES}", "-MMD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
         return _Step(output, [source], [*command, *files])
 
@@ -226,16 +230,30 @@ def _steps(folder: Path) -> list[_Step]:
             path.write_text(text)
         return path
 
-    # torch's headers take longer to compile than the code that uses them, so all of that code is one unit.
-    glue = [*sorted(SOURCES.glob("ops/*.cpp")), SOURCES / "bindings.cpp"]
-    unit = generated("ops.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in glue))
+    def unit(name: str, *others: Path) -> Path:
+        """torch's headers take longer to compile than a file that uses them, so a folder is one unit."""
+        files = [*sorted(SOURCES.glob(f"{name}/*.cpp")), *others]
+        return generated(
+            f"{name}.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in files)
+        )
+
+    glue = [unit("ops"), unit("accelerate"), unit("runtime", SOURCES / "bindings.cpp"), unit("machine")]
     facts = build_key() | {"MXOPS_CUDA": str(int(bool(cuda))), "CUDA kernels": cuda_summary}
     key = json.dumps(_KEY_MARKER + json.dumps(facts))
     stamp = generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')
-    dispatch = SOURCES / "cpu" / "isa.cpp"
-    steps = [compile_step(source, "all", glue_flags) for source in (unit, dispatch, stamp)]
-    for isa, flags in ISA_FLAGS.get(platform.machine(), {"baseline": []}).items():
-        for source in sorted(set(SOURCES.glob("cpu/*.cpp")) - {dispatch}):
+    steps = [compile_step(source, "all", glue_flags) for source in (*glue, stamp)]
+    levels = [
+        *(
+            (isa, flags, "*.cpp")
+            for isa, flags in ISA_FLAGS.get(platform.machine(), {"baseline": []}).items()
+        ),
+        *(
+            (isa, ["-DMXOPS_DOT", *flags], "*bytes.cpp")
+            for isa, flags in _DOT_FLAGS.get(platform.machine(), {}).items()
+        ),
+    ]
+    for isa, flags, pattern in levels:
+        for source in sorted((SOURCES / "cpu").rglob(pattern)):
             steps.append(compile_step(source, isa, [*KERNEL_FLAGS, f"-DMXOPS_TARGET={isa}", *flags]))
     if cuda:
         steps += [step(source, "cuda", cuda.command) for source in sorted(SOURCES.glob("cuda/*.cu"))]

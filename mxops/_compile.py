@@ -85,7 +85,7 @@ def backend(
     options: dict[str, Any] | None = None,
 ) -> Any:
     traced, table = _Traced(), dict(select_decomp_table())
-    for kernel in chain.from_iterable(native.stand_ins().values()):
+    for kernel, _ in chain.from_iterable(native.stand_ins().values()):
         table |= {op: _before(ours, table.get(op)) for op, ours in traced.of(kernel).items()}
     settings = list_mode_options(mode or "default") | (options or {})
     # That cache ignores decompositions, and would mix our graphs up with plain Inductor's.

@@ -28,7 +28,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--report", action="store_true", help="at exit, print what was replaced and what was left to torch")
     add("--only", type=_names, metavar="NAMES", help="replace just these operators, such as mm,attention")
     add("--skip", type=_names, metavar="NAMES", help="replace all but these")
-    add("--cuda", action=argparse.BooleanOptionalAction, help="on a GPU, replace all that can be, or nothing")
+    add(
+        "--cuda", action=argparse.BooleanOptionalAction, default=False, help="also replace operators on a GPU"
+    )
     add("-m", dest="is_module", action="store_true", help="run a module, as python -m does")
     add(
         "program",

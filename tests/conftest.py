@@ -9,6 +9,7 @@ from hypothesis import HealthCheck, Phase, settings
 from mxops._loader import native
 
 from on_device import KernelsOn
+from support import on_machine
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # before any test imports ONNX Runtime
 
@@ -35,9 +36,12 @@ def pytest_addoption(parser):
 
 
 def pytest_generate_tests(metafunc):
-    if any(map(metafunc.definition.get_closest_marker, ("kernel", "cpu_kernel"))):
+    marks = {mark.name for mark in metafunc.definition.iter_markers()}
+    if marks & {"kernel", "cpu_kernel", "byte_kernel"}:
         chosen = metafunc.config.getoption("isa") or (metafunc.config.getoption("device") and "best")
-        isas = [native.isa() if chosen == "best" else chosen] if chosen else native.supported_isas()
+        # Levels such as avx512_vnni have only the kernels on bytes for their own.
+        each = [name for name in native.supported_isas() if "byte_kernel" in marks or "_" not in name]
+        isas = [native.isa() if chosen == "best" else chosen] if chosen else each
         metafunc.parametrize("isa", isas, indirect=True)
 
 
@@ -67,6 +71,13 @@ def device(request):
     name = request.node.get_closest_marker("kernel") and request.config.getoption("device")
     with KernelsOn(name) if name else contextlib.nullcontext():
         yield name or "cpu"
+
+
+@pytest.fixture
+def always():
+    """Whatever this processor gains, so that a test cannot pass on torch's kernel."""
+    with on_machine(always=True):
+        yield
 
 
 @pytest.fixture(autouse=True)

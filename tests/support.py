@@ -1,5 +1,6 @@
 """Inputs and comparisons that several test files use."""
 
+import contextlib
 import math
 import os
 import shutil
@@ -13,6 +14,8 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import strategies as st
+
+from mxops._loader import native
 
 ROOT = Path(__file__).resolve().parents[1]
 FLOATS = [torch.float32, torch.float64, torch.float16, torch.bfloat16]
@@ -112,8 +115,20 @@ def at_each_thread_count(call):
     return results[0]
 
 
+@contextlib.contextmanager
+def on_machine(**facts):
+    """Pretends that the machine is another. With `always=True`, our kernels take whatever they can."""
+    before = native.machine_facts()
+    assert facts.keys() <= before.keys()
+    native.set_machine_facts(before | facts)
+    try:
+        yield
+    finally:
+        native.set_machine_facts(before)
+
+
 def on_other_device(op, *args):
-    """Runs, on CPU tensors, the composite that a device without a kernel gets."""
+    """Runs, on CPU tensors, the formula that a device without a kernel gets."""
     return op.default.redispatch(torch.DispatchKeySet(torch.DispatchKey.XLA), *args)
 
 

@@ -1,4 +1,5 @@
-// Threads and scratch memory for kernels. The host supplies the threads: ops/runtime.cpp, or a native test.
+// Threads and scratch memory for kernels. The host supplies the threads: runtime/threads.cpp, or a native
+// test.
 #pragma once
 
 #include <algorithm>

@@ -92,11 +92,13 @@ void apply_gelu(const Pointwise& args) {
 
 template <class T>
 void apply_function(const Pointwise& args) {
-  using Function = Pointwise::Function;
   if (args.function == Function::gelu) return apply_gelu<T, Distribution::normal>(args);
   if (args.function == Function::gelu_tanh) return apply_gelu<T, Distribution::logistic>(args);
   if (args.function == Function::tanh) return apply<T>(args, [](Pair x) { return tanh(x); });
-  apply<T>(args, [](Pair x) { return each(x, [](Floats v) { return sqrt(v); }); });
+  if (args.function == Function::sqrt)
+    return apply<T>(args, [](Pair x) { return each(x, [](Floats v) { return sqrt(v); }); });
+  const Pair floor = Lanes::splat(args.function == Function::relu ? 0 : -__builtin_inff());
+  apply<T>(args, [floor](Pair x) { return Lanes::max(floor, x); });
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 // Sums, means and extremes of the rows that an index sends to one place, without atomics. The order of every
 // sum follows from the shapes and the index, never from the number of threads.
-#include "cpu/broadcast_math.h"
+#include "cpu/broadcast/math.h"
 #include "cpu/segments.h"
 #include "kernel/rows.h"
 

@@ -11,15 +11,15 @@
 
 #include "cpu/order.h"
 #include "cpu/parallel.h"
-#include "cpu/tile.h"
+#include "cpu/product/pack.h"
+#include "machine/policy.h"
 
 namespace mxops::cpu {
 namespace {
 
 constexpr int64_t kFewQueries = 3;
-constexpr int64_t kGrain = 1 << 17;                                      // multiplications
-constexpr int64_t kGroupBytes = kVectorBytes == 64 ? 1 << 19 : 1 << 18;  // half of the second cache
-constexpr int64_t kMostQueries = 512, kMostHits = 1 << 18;               // of a group
+constexpr int64_t kGrain = 1 << 17;                         // multiplications
+constexpr int64_t kMostQueries = 512, kMostHits = 1 << 18;  // of a group
 
 template <class S>
 struct Hit {
@@ -260,7 +260,8 @@ void search(const Search& args) {
   const int64_t threads = max_threads();
   // Threads that split a corpus each fill their own heaps, which a short one does not repay.
   const bool splits_queries = args.queries >= 4 * kPanel * threads && args.rows < 256 * args.k * threads;
-  int64_t most = std::min({kGroupBytes / int64_t(args.depth * sizeof(S)), kMostQueries, kMostHits / args.k});
+  int64_t most = std::min(
+      {policy::resident_block_bytes() / int64_t(args.depth * sizeof(S)), kMostQueries, kMostHits / args.k});
   if (splits_queries) most = min(most, args.queries / (4 * threads));
   const int64_t even =
       ceil_div(args.queries, ceil_div(args.queries, max<int64_t>(1, most / kPanel) * kPanel));

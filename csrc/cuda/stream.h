@@ -1,4 +1,4 @@
-// What CUDA kernels need from their caller: ops/device.h, or a native test.
+// What CUDA kernels need from their caller: runtime/device.h, or a native test.
 #pragma once
 
 #include <cuda_runtime_api.h>

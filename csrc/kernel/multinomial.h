@@ -6,8 +6,6 @@ namespace mxops {
 
 // All arrays are contiguous. A row gets a -1 if a weight is negative or not finite, or too few are positive.
 struct Multinomial {
-  static constexpr int64_t kMostSamples = 64;
-
   DType dtype;
   int64_t rows, categories, samples;
   bool replacement;

@@ -4,10 +4,10 @@
 
 namespace mxops {
 
-// y = f(x), or with a `grad`, y = grad f'(x) for a GELU. The type is not float64.
-struct Pointwise {
-  enum class Function { sqrt, tanh, gelu, gelu_tanh };
+enum class Function { identity, relu, sqrt, tanh, gelu, gelu_tanh };
 
+// y = f(x), or with a `grad`, y = grad f'(x) for a GELU. The type is not float64, and y may be x.
+struct Pointwise {
   DType dtype;
   Function function;
   int64_t numel;

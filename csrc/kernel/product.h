@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernel/declare.h"
+#include "kernel/pointwise.h"
 
 namespace mxops {
 
@@ -17,19 +17,53 @@ struct Matrices {
   }
 };
 
-// result = alpha a b + beta bias, summed in float32 and rounded once. No size is 0, and the type is not
-// float64.
+// From sums to the result: activation(alpha sum + beta bias), rounded once.
+struct Epilogue {
+  float alpha = 1, beta = 1;
+  Matrices bias{};  // with a column stride of 0 or 1; its data may be null
+  Function activation = Function::identity;
+};
+
+// The epilogue of a b, which is summed in float32. No size is 0, and the type is not float64.
 struct Product {
-  // With no more rows or columns than this, the other operand is read once, where it lies.
+  // `thin` reads the larger operand once, where it lies. It takes at most `kThin` rows or columns.
+  enum class Method { thin, blocked };
   static constexpr int64_t kThin = 16;
 
   DType dtype;
+  Method method;
   int64_t batch, rows, columns, depth;
   Matrices a, b;  // each with a row stride or a column stride of 1
-  Matrices bias;  // with a column stride of 0 or 1; its data may be null
-  float alpha, beta;
-  void* result;  // contiguous
+  Epilogue epilogue;
+  void* result;                   // contiguous
+  const float* panels = nullptr;  // for `blocked`: one b for the whole batch, already packed
 };
 MXOPS_DECLARE_CPU_KERNEL(Product);
+
+// Packs a matrix for any number of products, as [panels, depth, columns of a panel], padded with zeros.
+struct PackPanels {
+  DType dtype;
+  int64_t depth, columns;
+  Matrices b;
+  float* panels;
+};
+MXOPS_DECLARE_CPU_KERNEL(PackPanels);
+
+// Asks how many columns a panel has, which depends on the instruction set.
+struct PanelColumns {
+  int64_t* count;
+};
+MXOPS_DECLARE_CPU_KERNEL(PanelColumns);
+
+// The exact product of a, [rows, depth], with the transpose of b, [columns, depth]. Both are contiguous bytes
+// in [-127, 127], read four at a time, so the depth is a multiple of four. No size is 0.
+struct ByteProduct {
+  static constexpr int64_t kMostDepth = 1 << 17;
+
+  int64_t rows, columns, depth;
+  const int32_t *a, *b;
+  int32_t* result;
+};
+MXOPS_DECLARE_BYTE_KERNEL(ByteProduct);
 
 }  // namespace mxops

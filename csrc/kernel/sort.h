@@ -4,8 +4,10 @@
 
 namespace mxops {
 
-// An unstable sort of contiguous rows of floats, each shorter than 2^31.
+// An unstable sort of contiguous rows of floats.
 struct Sort {
+  static constexpr int64_t kLongest = INT32_MAX;
+
   DType dtype;
   int64_t rows, n;
   bool descending;

@@ -5,8 +5,8 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "ops/attention_fused.h"
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::attention {
 namespace {

@@ -7,8 +7,8 @@
 #include "core/dropout.h"
 #include "kernel/attention.h"
 #include "ops/attention_launch.h"
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::attention::fused {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <ATen/ops/result_type.h>
 
-#include "ops/autograd.h"
 #include "ops/broadcast_backward.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::broadcast {
 namespace {

@@ -4,8 +4,8 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/ops/where.h>
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::broadcast_backward {
 namespace {

@@ -2,50 +2,23 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <torch/csrc/autograd/autograd_not_implemented_fallback.h>
 
 #include <algorithm>
 #include <numeric>
 
 #include "kernel/layout.h"
-#include "ops/allocation.h"
-#include "ops/device.h"
 #include "ops/handles.h"
-#include "ops/runtime.h"
-#include "ops/strides.h"
+#include "runtime/allocation.h"
+#include "runtime/device.h"
+#include "runtime/dtypes.h"
+#include "runtime/strides.h"
+#include "runtime/threads.h"
 
 // Every message opens with the operator's name.
 #define MXOPS_CHECK(condition, op, ...) TORCH_CHECK(condition, "mxops.", op, ": ", __VA_ARGS__)
 
 namespace mxops {
-
-inline bool is_kernel_float(at::ScalarType type) {
-  return type == at::kFloat || type == at::kDouble || type == at::kHalf || type == at::kBFloat16;
-}
-
-inline bool is_index_type(at::ScalarType type) { return type == at::kInt || type == at::kLong; }
-
-// For a type that `is_kernel_float` or `is_index_type`.
-inline DType kernel_dtype(at::ScalarType type) {
-  switch (type) {
-    case at::kFloat:
-      return DType::float32;
-    case at::kDouble:
-      return DType::float64;
-    case at::kHalf:
-      return DType::float16;
-    case at::kBFloat16:
-      return DType::bfloat16;
-    case at::kInt:
-      return DType::int32;
-    default:
-      TORCH_INTERNAL_ASSERT(type == at::kLong);
-      return DType::int64;
-  }
-}
-
-inline at::ScalarType accumulator_type(at::ScalarType type) {
-  return type == at::kDouble ? type : at::kFloat;
-}
 
 // As Python spells it: "float32".
 inline std::string dtype_name(const Tensor& tensor) {
@@ -62,6 +35,12 @@ inline void check_float(const char* op, const char* name, const Tensor& tensor) 
   check_strided(op, name, tensor);
   MXOPS_CHECK(is_kernel_float(tensor.scalar_type()), op, "expected ", name,
               " to be float32, float64, float16 or bfloat16, got ", dtype_name(tensor));
+}
+
+inline void check_narrow_float(const char* op, const char* name, const Tensor& tensor) {
+  check_strided(op, name, tensor);
+  MXOPS_CHECK(is_kernel_float(tensor.scalar_type()) && tensor.scalar_type() != at::kDouble, op, "expected ",
+              name, " to be float32, float16 or bfloat16, got ", dtype_name(tensor));
 }
 
 inline void check_same_dtype(const char* op, const char* names, const Tensor& first, const Tensor& second) {
@@ -134,6 +113,14 @@ template <auto Kernel, auto Composite, auto Autograd, Devices Served = Devices::
 void register_kernels(torch::Library& library, const char* name) {
   register_devices<Kernel, Composite, Served>(library, name);
   library.impl(name, torch::dispatch(c10::DispatchKey::Autograd, TORCH_FN(Autograd)));
+}
+
+// Registers an operator with a kernel for the CPU, its formula for other devices, and no derivative.
+template <class Operator, auto Kernel, auto Check>
+void register_inner(torch::Library& library) {
+  register_devices<Kernel, Operator::template checked_formula<Check>, Devices::cpu>(library, Operator::kName);
+  library.impl(Operator::kName, torch::dispatch(c10::DispatchKey::Autograd,
+                                                torch::autograd::autogradNotImplementedFallback()));
 }
 
 // Registers an operator that is made of others, and so inherits their derivatives and transforms.

@@ -9,8 +9,8 @@
 #include <ATen/ops/ones.h>
 #include <ATen/ops/randint.h>
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::dropout {
 namespace {
@@ -84,16 +84,14 @@ Tensor seeded_autograd(c10::DispatchKeySet keys, const Tensor& x, const Tensor& 
 }
 
 Tensor dropout(const Tensor& x, double p, bool training, at::IntArrayRef axes) {
-  const Shape mask_shape = check(x, p, axes);
+  check(x, p, axes);
   if (!training || p == 0) return x;
   if (has_kernels(x)) {
     const Tensor seed =
         at::randint(std::numeric_limits<int64_t>::max(), {}, at::device(x.device()).dtype(at::kLong));
     return Seeded::call(x, seed, p, axes);
   }
-  if (axes.empty()) return at::dropout(x, p, true);
-  const Tensor ones = at::ones_symint(mask_shape, x.options().dtype(accumulator_type(x.scalar_type())));
-  return x.mul(at::dropout(ones, p, true)).to(x.scalar_type());
+  return axes.empty() || x.sym_numel() == 0 ? at::dropout(x, p, true) : DropoutOp::formula(x, p, true, axes);
 }
 
 }  // namespace

@@ -1,7 +1,7 @@
 #include "kernel/exp.h"
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::exp {
 namespace {
@@ -19,7 +19,7 @@ Tensor exp_kernel(const Tensor& x) {
 
 Tensor exp_composite(const Tensor& x) {
   check_float(ExpOp::kName, "x", x);
-  return x.exp();
+  return ExpOp::formula(x);
 }
 
 Gradients rule(const Backward& b) { return {Mul::call(b.grad, b.saved[0])}; }

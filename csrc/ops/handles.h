@@ -25,14 +25,30 @@ template <Name OpName, class Result, class... Args>
 struct Op<OpName, Result(Args...)> {
   static constexpr const char* kName = OpName.text;
 
+  static c10::TypedOperatorHandle<Result(Args...)> find(const char* library) {
+    return c10::Dispatcher::singleton()
+        .findSchemaOrThrow((library + std::string(kName)).c_str(), "")
+        .template typed<Result(Args...)>();
+  }
+
   static const auto& handle() {
-    static const auto found = c10::Dispatcher::singleton()
-                                  .findSchemaOrThrow((std::string("mxops::") + kName).c_str(), "")
-                                  .template typed<Result(Args...)>();
+    static const auto found = find("mxops::");
     return found;
   }
 
   static Result call(Args... args) { return handle().call(args...); }
+
+  // The operator's plain formula, which is written in Python under `@formula`. It checks nothing.
+  static Result formula(Args... args) {
+    static const auto found = find("mxops_formulas::");
+    return found.call(args...);
+  }
+
+  template <auto Check>
+  static Result checked_formula(Args... args) {
+    Check(args...);
+    return formula(args...);
+  }
 
   // For autograd kernels: carries on with the dispatch keys that come after theirs.
   static Result below_autograd(c10::DispatchKeySet keys, Args... args) {
@@ -64,5 +80,21 @@ using AttentionOp = Op<"attention", Tensor(const Tensor&, const Tensor&, const T
 using ProductOp = Op<"_product", Tensor(const Tensor&, const Tensor&, const OptionalTensor&)>;
 using QuantizeOp = Op<"quantize_2bit", Tensor(const Tensor&, const Tensor&, double)>;
 using DequantizeOp = Op<"dequantize_2bit", Tensor(const Tensor&, c10::SymInt, double)>;
+
+// Inner ones: the caller's own operator has the derivative.
+using PointwiseOp = Op<"_pointwise", Tensor(const Tensor&, std::string_view, const OptionalTensor&)>;
+using SortOp = Op<"_sort", std::tuple<Tensor, Tensor>(const Tensor&, bool)>;
+using MultinomialOp = Op<"_multinomial", Tensor(const Tensor&, const Tensor&, bool)>;
+using GatherOp = Op<"_gather_rows", Tensor(const Tensor&, const Tensor&)>;
+using ScatterOp =
+    Op<"_scatter_rows", Tensor(const Tensor&, const Tensor&, const Tensor&, std::string_view, bool)>;
+using MultiplyOp = Op<"_multiply", Tensor(const Tensor&, const Tensor&, const OptionalTensor&, double, double,
+                                          std::string_view)>;
+using PackOp = Op<"_pack", Tensor(const Tensor&)>;
+using PackedMultiplyOp = Op<"_multiply_packed", Tensor(const Tensor&, const Tensor&, int64_t,
+                                                       const OptionalTensor&, std::string_view)>;
+using ByteMultiplyOp = Op<"_multiply_bytes", Tensor(const Tensor&, const Tensor&)>;
+using CsrExtremeOp = Op<"_csr_extreme", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&,
+                                                                   const Tensor&, const Tensor&, bool, bool)>;
 
 }  // namespace mxops

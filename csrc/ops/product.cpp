@@ -1,13 +1,11 @@
 #include "ops/product.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/SavedTensorHooks.h>
-#include <ATen/ops/addmm.h>
-#include <ATen/ops/baddbmm.h>
+#include <ATen/ops/constant_pad_nd.h>
 
-#include "kernel/product.h"
-#include "ops/autograd.h"
-#include "ops/stand_in.h"
+#include "ops/common.h"
+#include "ops/pointwise.h"
+#include "runtime/plain.h"
 
 namespace mxops::ops::product {
 namespace {
@@ -24,49 +22,134 @@ Tensor readable(const Tensor& x) {
   return steps.row_stride == 1 || steps.column_stride == 1 ? x : x.contiguous();
 }
 
-Gradients rule(const Backward& backward) {
-  const Tensor &a = backward.saved[0], &b = backward.saved[1], &grad = backward.grad;
-  // As in torch, a gradient is laid out like its operand, so that storing it takes no copy.
-  const auto like = [&](int operand, const Tensor& left, const Tensor& right) {
-    if (backward.constants[operand].toBool()) return ProductOp::call(left, right, std::nullopt);
-    return ProductOp::call(right.mT(), left.mT(), std::nullopt).mT();
-  };
-  return {backward.wanted[0] ? like(0, grad, b.mT()) : Tensor(),
-          backward.wanted[1] ? like(1, a.mT(), grad) : Tensor(),
-          backward.wanted[2] ? at::sum_to(grad, backward.input_shapes[2]) : Tensor()};
+policy::ProductShape shape_of(const Tensor& a, int64_t columns) {
+  return {a.dim() == 3 ? a.size(0) : 1, a.size(-2), columns, a.size(-1)};
 }
 
-// For the MXNet interface, which uses our kernel without the switch. Tracing and transforms see only torch's.
-Tensor product(const Tensor& a, const Tensor& b, const OptionalTensor& optional_bias) {
-  const Tensor bias = optional_bias.value_or(Tensor());
-  const bool autocasts = !c10::impl::tls_is_dispatch_key_excluded(c10::DispatchKey::AutocastCPU);
-  // A recomputation has to save the same tensors, even under a dispatch mode.
-  const bool is_checkpointed = !at::SavedTensorDefaultHooks::get_tls_state().stack.empty();
-  if (!wins(a, b, bias) || has_tangent(a, b, bias) || autocasts || is_checkpointed) {
-    if (!bias.defined()) return a.matmul(b);
-    return a.dim() == 2 ? at::addmm(bias, a, b) : at::baddbmm(bias, a, b);
+bool fit_together(const Tensor& a, const Tensor& b, const Tensor& bias) {
+  return b.scalar_type() == a.scalar_type() && a.dim() == b.dim() && a.size(-1) == b.size(-2) &&
+         (a.dim() == 2 || (a.dim() == 3 && a.size(0) == b.size(0))) &&
+         (!bias.defined() ||
+          (bias.scalar_type() == a.scalar_type() && at::is_expandable_to(bias.sizes(), result_shape(a, b))));
+}
+
+// `b` or `panels` is the right operand.
+void launch_product(const Tensor& a, Matrices b, const float* panels, const Finish& finish,
+                    const Tensor& result) {
+  const Tensor left = readable(a);
+  Epilogue epilogue{finish.alpha, finish.beta, {}, finish.activation};
+  Tensor bias = finish.bias;
+  if (bias.defined() && finish.beta != 0) {
+    if (bias.dim() && bias.stride(-1) > 1) bias = bias.contiguous();
+    const auto stride = [&](int64_t d) { return bias.dim() >= -d && bias.size(d) > 1 ? bias.stride(d) : 0; };
+    epilogue.bias = {bias.const_data_ptr(), stride(-3), stride(-2), stride(-1)};
   }
-  Tensor result = new_result(a.device(), result_shape(a, b), a.scalar_type());
-  {
-    const c10::AutoGradMode no_history(false);
-    multiply(a, b, bias, 1, 1, result);
+  const policy::ProductShape shape = shape_of(a, result.size(-1));
+  cpu::launch(Product{kernel_dtype(a.scalar_type()),
+                      panels ? Product::Method::blocked : policy::product_method(shape), shape.batch,
+                      shape.rows, shape.columns, shape.depth, matrices(left), b, epilogue,
+                      result.mutable_data_ptr(), panels});
+}
+
+void check_matrices(const char* op, const char* name, const Tensor& x, int64_t most_axes) {
+  check_narrow_float(op, name, x);
+  MXOPS_CHECK(2 <= x.dim() && x.dim() <= most_axes && x.numel() > 0, op, "expected ", name,
+              " to hold matrices with elements, got the shape ", x.sizes());
+}
+
+Finish check(const Tensor& a, const Tensor& b, const OptionalTensor& bias, double beta, double alpha,
+             std::string_view activation) {
+  const char* op = MultiplyOp::kName;
+  check_matrices(op, "a", a, 3);
+  check_matrices(op, "b", b, 3);
+  MXOPS_CHECK(fit_together(a, b, bias.value_or(Tensor())), op,
+              "expected a, b and bias of one dtype and of shapes that fit, got a ", a.sizes(), " and b ",
+              b.sizes());
+  return {bias.value_or(Tensor()), float(beta), float(alpha), pointwise::function_called(op, activation)};
+}
+
+Tensor kernel(const Tensor& a, const Tensor& b, const OptionalTensor& bias, double beta, double alpha,
+              std::string_view activation) {
+  const Finish finish = check(a, b, bias, beta, alpha, activation);
+  const Tensor result = new_result(at::kCPU, result_shape(a, b), a.scalar_type());
+  multiply(a, b, finish, result);
+  return result;
+}
+
+// The shape of packed panels tells their layout, so they can be used under another instruction set.
+
+int64_t panel_columns() {
+  int64_t count;
+  cpu::launch(PanelColumns{&count});
+  return count;
+}
+
+void check_pack(const Tensor& b) { check_matrices(PackOp::kName, "b", b, 2); }
+
+Tensor pack_kernel(const Tensor& b) {
+  check_pack(b);
+  const SerialAfterFork serial;
+  const int64_t width = panel_columns();
+  const Tensor source = readable(b),
+               panels = new_result(at::kCPU, {ceil_div(b.size(1), width), b.size(0), width}, at::kFloat);
+  cpu::launch(PackPanels{kernel_dtype(b.scalar_type()), b.size(0), b.size(1), matrices(source),
+                         panels.mutable_data_ptr<float>()});
+  return panels;
+}
+
+Finish check_packed(const Tensor& a, const Tensor& panels, int64_t columns, const OptionalTensor& bias,
+                    std::string_view activation) {
+  const char* op = PackedMultiplyOp::kName;
+  check_matrices(op, "a", a, 2);
+  check_strided(op, "panels", panels);
+  MXOPS_CHECK(panels.scalar_type() == at::kFloat && panels.dim() == 3 && panels.size(1) == a.size(1) &&
+                  0 < columns && columns <= panels.size(0) * panels.size(2),
+              op, "expected the float32 panels of a ", a.size(1), " by ", columns, " matrix, got ",
+              dtype_name(panels), " ", panels.sizes());
+  MXOPS_CHECK(!bias || (bias->scalar_type() == a.scalar_type() &&
+                        at::is_expandable_to(bias->sizes(), {a.size(0), columns})),
+              op, "expected a bias of a's dtype that broadcasts to the result");
+  return {.bias = bias.value_or(Tensor()), .activation = pointwise::function_called(op, activation)};
+}
+
+Tensor packed_kernel(const Tensor& a, const Tensor& panels, int64_t columns, const OptionalTensor& bias,
+                     std::string_view activation) {
+  const Finish finish = check_packed(a, panels, columns, bias, activation);
+  const SerialAfterFork serial;
+  const Tensor fitting = panels.size(2) == panel_columns() ? panels.contiguous()
+                                                           : pack_kernel(panels.transpose(0, 1).flatten(1));
+  const Tensor result = new_result(at::kCPU, {a.size(0), columns}, a.scalar_type());
+  launch_product(a, {}, fitting.const_data_ptr<float>(), finish, result);
+  return result;
+}
+
+void check_bytes(const Tensor& a, const Tensor& b) {
+  const char* op = ByteMultiplyOp::kName;
+  for (const Tensor* x : {&a, &b}) {
+    check_strided(op, "a and b", *x);
+    MXOPS_CHECK(x->scalar_type() == at::kChar && x->dim() == 2 && x->numel() > 0 && x->size(1) == a.size(1) &&
+                    x->size(1) <= ByteProduct::kMostDepth,
+                op, "expected int8 matrices with rows of one length, from 1 to 2^17, got ", dtype_name(*x),
+                " ", x->sizes());
+    MXOPS_CHECK(!x->is_cpu() || x->min().item<int>() > -128, op, "expected values in [-127, 127], got -128");
   }
-  differentiate(result,
-                {"ProductBackward",
-                 rule,
-                 {a, b, bias},
-                 {b.requires_grad() ? a : Tensor(), a.requires_grad() ? b : Tensor()},
-                 {a.is_contiguous(), b.is_contiguous()}},
-                [] { return Tensor(); });
+}
+
+Tensor bytes_kernel(const Tensor& a, const Tensor& b) {
+  const SerialAfterFork serial;
+  check_bytes(a, b);
+  const int64_t depth = round_up(a.size(1), 4);
+  const auto padded = [&](const Tensor& x) {
+    return at::constant_pad_nd(x, {0, depth - x.size(1)}).contiguous();
+  };
+  const auto quads = [](const Tensor& x) { return static_cast<const int32_t*>(x.const_data_ptr()); };
+  const Tensor result = new_result(at::kCPU, {a.size(0), b.size(0)}, at::kInt);
+  cpu::launch(ByteProduct{a.size(0), b.size(0), depth, quads(padded(a)), quads(padded(b)),
+                          result.mutable_data_ptr<int32_t>()});
   return result;
 }
 
 }  // namespace
-
-bool wins_at_large_sizes(at::ScalarType type) {
-  if (type == at::kFloat) return cpu::has_wide_vectors() && cpu::is_amd();
-  return type != at::kDouble && !cpu::multiplies_natively(kernel_dtype(type));
-}
 
 at::DimVector result_shape(const Tensor& a, const Tensor& b) {
   at::DimVector shape(a.sizes());
@@ -74,51 +157,33 @@ at::DimVector result_shape(const Tensor& a, const Tensor& b) {
   return shape;
 }
 
-bool wins(const Tensor& a, const Tensor& b, const Tensor& bias) {
-  const at::ScalarType type = a.scalar_type();
-  const auto fits = [&](const Tensor& x) { return x.scalar_type() == type && accelerate::is_plain(x); };
-  using accelerate::kNoGain, accelerate::require;
-  if (!require(type != at::kDouble, "float64") || !fits(a) || !fits(b) || a.dim() != b.dim() || a.dim() < 2 ||
-      a.dim() > 3)
-    return false;
-  if (a.size(-1) != b.size(-2) || (a.dim() == 3 && a.size(0) != b.size(0))) return false;
-  if (bias.defined() && !(fits(bias) && at::is_expandable_to(bias.sizes(), result_shape(a, b)))) return false;
-  const int64_t rows = a.size(-2), columns = b.size(-1), depth = a.size(-1);
-  const auto [few, many] = std::minmax(rows, columns);
-  if (type != at::kFloat && wins_at_large_sizes(type))
-    return require(many >= 4 && many * depth >= 32, "too small");
-  // Against a tuned library, short sums do not repay the step from sums to the result.
-  const bool has_long_sums = many >= 128 && depth >= (rows == few ? 64 : 256);
-  if (few <= Product::kThin) {
-    return require(cpu::has_wide_vectors(), kNoGain) &&
-           require(has_long_sums && (wins_at_large_sizes(type) || many * depth >= 1 << 16), "too small");
+Objection objection(const Tensor& a, const Tensor& b, const Tensor& bias) {
+  if (a.scalar_type() == at::kDouble) return "float64";
+  for (const Tensor* x : {&a, &b, &bias}) {
+    if (const Objection found = x->defined() ? objection_to_plain(*x) : nullptr) return found;
   }
-  return require(wins_at_large_sizes(type), kNoGain) &&
-         require(has_long_sums || (depth >= 32 && few >= 32 && a.numel() >= (1 << 22) / columns),
-                 "too small");
+  if (!a.defined() || !b.defined() || a.dim() < 2 || !fit_together(a, b, bias)) return kUnusual;
+  return policy::product(kernel_dtype(a.scalar_type()), shape_of(a, b.size(-1)));
 }
 
-void multiply(const Tensor& a, const Tensor& b, const Tensor& bias, float beta, float alpha,
-              const Tensor& result) {
+void multiply(const Tensor& a, const Tensor& b, const Finish& finish, const Tensor& result) {
   const SerialAfterFork serial;
-  const Tensor left = readable(a), right = readable(b);
-  Tensor offsets;
-  Matrices steps{};
-  if (bias.defined() && beta != 0) {
-    offsets = bias.dim() && bias.stride(-1) > 1 ? bias.contiguous() : bias;
-    const auto stride = [&](int64_t d) {
-      return offsets.dim() >= -d && offsets.size(d) > 1 ? offsets.stride(d) : 0;
-    };
-    steps = {offsets.const_data_ptr(), stride(-3), stride(-2), stride(-1)};
-  }
-  cpu::launch(Product{kernel_dtype(a.scalar_type()), a.dim() == 3 ? a.size(0) : 1, a.size(-2), b.size(-1),
-                      a.size(-1), matrices(left), matrices(right), steps, alpha, beta,
-                      result.mutable_data_ptr()});
+  launch_product(a, matrices(readable(b)), nullptr, finish, result);
 }
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
-  m.def("_product(Tensor a, Tensor b, Tensor? bias) -> Tensor", kTags);
-  register_composite<product>(m, ProductOp::kName);
+  m.def(
+      "_multiply(Tensor a, Tensor b, Tensor? bias=None, float beta=1.0, float alpha=1.0, str "
+      "activation='identity') -> Tensor");
+  register_inner<MultiplyOp, kernel, check>(m);
+  m.def("_pack(Tensor b) -> Tensor");
+  register_inner<PackOp, pack_kernel, check_pack>(m);
+  m.def(
+      "_multiply_packed(Tensor a, Tensor panels, int columns, Tensor? bias=None, str activation='identity') "
+      "-> Tensor");
+  register_inner<PackedMultiplyOp, packed_kernel, check_packed>(m);
+  m.def("_multiply_bytes(Tensor a, Tensor b) -> Tensor");
+  register_inner<ByteMultiplyOp, bytes_kernel, check_bytes>(m);
 }
 
 }  // namespace mxops::ops::product

@@ -1,12 +1,10 @@
 #include "kernel/search.h"
 
-#include <ATen/ops/cat.h>
-#include <ATen/ops/cdist.h>
 #include <ATen/ops/linalg_vector_norm.h>
 #include <ATen/ops/where.h>
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::search {
 namespace {
@@ -41,45 +39,13 @@ at::ScalarType values_type(const Tensor& queries, const Tensor& corpus) {
   return c10::promoteTypes(queries.scalar_type(), corpus.scalar_type());
 }
 
-Tensor widened(const Tensor& x) { return x.to(accumulator_type(x.scalar_type())); }
-
 Tensor norms(const Tensor& x) { return at::linalg_vector_norm(x, 2, -1, true); }
 
-Tensor all_scores(const Tensor& queries, const Tensor& rows, Metric metric) {
-  constexpr int64_t kWithoutProduct = 2;  // which would cancel for near neighbours
-  if (metric == Metric::l2) return at::cdist(queries, rows, 2, kWithoutProduct);
-  const Tensor products = queries.mm(rows.t());
-  if (metric == Metric::dot) return products;
-  return products.div_(norms(queries).clamp_min(Search::kLeastNorm))
-      .div_(norms(rows).clamp_min(Search::kLeastNorm).t());
-}
-
-// Block by block. The best so far stand before a new block's, so ties still go to the lower index.
-Found search_composite(const Tensor& queries, const Tensor& corpus, c10::SymInt sym_k,
-                       std::string_view name) {
-  constexpr int64_t kMostQueries = 1024, kBlockElements = 1 << 24;
-  const int64_t k = sym_k.guard_int(__FILE__, __LINE__);
-  const at::DimVector shape = check(queries, corpus, k);
-  const Metric metric = parse_metric(name);
+Found search_composite(const Tensor& queries, const Tensor& corpus, c10::SymInt k, std::string_view name) {
+  check(queries, corpus, k.guard_int(__FILE__, __LINE__));
+  parse_metric(name);
   const c10::impl::ExcludeDispatchKeyGuard no_autocast(c10::autocast_dispatch_keyset);
-  const auto best_of = [&](const Tensor& scores) {
-    return TopKOp::call(scores, std::min(k, scores.size(1)), 1, metric != Metric::l2, true);
-  };
-  const int64_t count = c10::multiply_integers(shape.begin(), shape.end() - 1), depth = corpus.size(1);
-  std::vector<Tensor> all_values, all_indices;
-  for (const Tensor& group : widened(queries).reshape({count, depth}).split(kMostQueries)) {
-    const int64_t step = std::max<int64_t>(1, kBlockElements / std::max<int64_t>({group.size(0), depth, 1}));
-    Tensor values = group.new_empty({group.size(0), 0}), indices = values.to(at::kLong);
-    for (int64_t first = 0; first < corpus.size(0); first += step) {
-      const auto [fresh, places] =
-          best_of(all_scores(group, widened(corpus.slice(0, first, first + step)), metric));
-      Tensor kept;
-      std::tie(values, kept) = best_of(at::cat({values, fresh}, 1));
-      indices = at::cat({indices, places.add(first)}, 1).gather(1, kept);
-    }
-    all_values.push_back(values), all_indices.push_back(indices);
-  }
-  return {at::cat(all_values).view(shape).to(values_type(queries, corpus)), at::cat(all_indices).view(shape)};
+  return SearchOp::formula(queries, corpus, std::move(k), name);
 }
 
 Found search_kernel(const Tensor& queries, const Tensor& corpus, c10::SymInt sym_k, std::string_view name) {

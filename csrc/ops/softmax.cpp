@@ -4,9 +4,8 @@
 
 #include <cmath>
 
-#include "cpu/isa.h"
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::softmax {
 namespace {
@@ -53,8 +52,9 @@ class KernelView {
   }
   void* output() const { return result_.mutable_data_ptr(); }
   bool bypasses_cache() const { return should_bypass_cache(result_); }
-  // Three tensors share the cache, beside what forward left there. It has not been timed on a Xeon.
-  bool backward_bypasses_cache() const { return cpu::is_amd() && should_bypass_cache(result_, 3); }
+  bool backward_bypasses_cache() const {
+    return should_bypass_cache(result_, policy::streams_softmax_gradient);
+  }
   Tensor result() const { return moved_ ? result_.movedim(-1, dim_).contiguous() : result_; }
 
  private:
@@ -100,21 +100,11 @@ Tensor fill_past(const Tensor& tensor, int64_t dim, const OptionalTensor& length
   return tensor.masked_fill(positions.ge(length->unsqueeze(-1)).movedim(-1, dim), filler);
 }
 
-Tensor widened(const Tensor& tensor) { return tensor.to(accumulator_type(tensor.scalar_type())); }
-
 template <bool Log>
 Tensor forward_composite(const Tensor& x, int64_t dim, double temperature, const OptionalTensor& length) {
   dim = check(Forward<Log>::kName, x, dim, temperature, length);
-  Tensor live = fill_past(x, dim, length, -INFINITY);
-  if (temperature != 1 && x.sym_numel() != 0) {
-    // The maximum goes first, or a small temperature would overflow.
-    live = widened(live);
-    const double scale = x.scalar_type() == at::kDouble ? inverse_temperature<double>(temperature)
-                                                        : inverse_temperature<float>(temperature);
-    live = temperature < 1 ? live.sub(live.amax(dim, true)).mul(scale) : live.mul(scale);
-  }
-  return fill_past(Log ? live.log_softmax(dim) : live.softmax(dim), dim, length, Log ? -INFINITY : 0)
-      .to(x.scalar_type());
+  return x.sym_numel() == 0 ? x.new_empty_symint(x.sym_sizes())
+                            : Forward<Log>::formula(x, dim, temperature, length);
 }
 
 Tensor backward_composite(const Tensor& grad, const Tensor& y, int64_t dim, double temperature,

@@ -3,8 +3,8 @@
 #include <ATen/ops/isin.h>
 #include <torch/csrc/autograd/function.h>
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::sparse {
 namespace {

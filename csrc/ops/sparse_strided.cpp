@@ -1,9 +1,7 @@
 // The strided form of the sparse product: a CSR matrix as three ordinary tensors, which compilers can trace.
-#include <ATen/ops/repeat_interleave.h>
-
 #include "kernel/sparse.h"
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::sparse_strided {
 namespace {
@@ -119,26 +117,42 @@ Tensor sampled_kernel(const Tensor& crow, const Tensor& col, const Tensor& left,
   return out.to(left.scalar_type());
 }
 
-// The row of each stored entry.
-Tensor entry_rows(const Tensor& crow, const Tensor& col, int64_t columns) {
-  check_indices(crow, col, columns);
-  return at::repeat_interleave(crow.diff(), std::optional(col.numel()));
-}
-
 Tensor dot_composite(const Tensor& crow, const Tensor& col, const Tensor& values, c10::SymInt columns,
                      const Tensor& b, bool transpose) {
-  const at::DimVector shape = check_dot(crow, col, values, columns.expect_int(), b, transpose);
-  const Tensor row = entry_rows(crow, col, columns.expect_int());
-  const Tensor weights = (b.dim() == 2 ? values.unsqueeze(1) : values).to(accumulator_type(b.scalar_type()));
-  const Tensor terms = b.index_select(0, transpose ? row : col).mul(weights);
-  return terms.new_zeros(shape).index_add_(0, transpose ? col : row, terms).to(b.scalar_type());
+  check_dot(crow, col, values, columns.expect_int(), b, transpose);
+  check_indices(crow, col, columns.expect_int());
+  return CsrDotOp::formula(crow, col, values, std::move(columns), b, transpose);
 }
 
 Tensor sampled_composite(const Tensor& crow, const Tensor& col, const Tensor& left, const Tensor& right) {
   check_sampled(crow, col, left, right);
-  const Tensor rows = left.index_select(0, entry_rows(crow, col, right.size(0)));
-  const Tensor terms = rows.to(accumulator_type(left.scalar_type())).mul(right.index_select(0, col));
-  return (left.dim() == 2 ? terms.sum(1) : terms).to(left.scalar_type());
+  check_indices(crow, col, right.size(0));
+  return SampledOp::formula(crow, col, left, right);
+}
+
+// The largest or smallest of the terms that `csr_dot` would sum; 0 for an empty row. With `keeps_winners`,
+// also the entry that each came from, or else the number of entries.
+void check_extreme(const Tensor& crow, const Tensor& col, const Tensor& values, const Tensor& b,
+                   bool /*largest*/, bool /*keeps_winners*/) {
+  MXOPS_CHECK(b.dim() == 2, CsrExtremeOp::kName, "expected b to be a matrix, got the shape ", b.sizes());
+  check_dot(crow, col, values, b.size(0), b, false);
+}
+
+std::tuple<Tensor, Tensor> extreme_kernel(const Tensor& crow, const Tensor& col, const Tensor& values,
+                                          const Tensor& b, bool largest, bool keeps_winners) {
+  check_extreme(crow, col, values, b, largest, keeps_winners);
+  const SerialAfterFork serial;
+  const Tensor wide_col = col.to(at::kLong), out = b.new_zeros({crow.numel() - 1, b.size(1)});
+  const Tensor winners =
+      keeps_winners ? wide_col.new_full(out.sizes(), col.numel()) : wide_col.new_empty({0});
+  with_pattern(crow.to(at::kLong), wide_col, b.size(0), [&](CsrPattern pattern) {
+    if (out.numel() == 0) return;
+    cpu::launch(CsrExtreme{kernel_dtype(b.scalar_type()), largest, pattern,
+                           values.contiguous().const_data_ptr(), b.contiguous().const_data_ptr(), b.size(1),
+                           out.mutable_data_ptr(),
+                           keeps_winners ? winners.mutable_data_ptr<int64_t>() : nullptr});
+  });
+  return {out, winners.to(col.scalar_type())};
 }
 
 // Both operators are bilinear, and each one's derivatives are calls of the two.
@@ -205,6 +219,10 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
   register_kernels<dot_kernel, dot_composite, dot_autograd>(m, CsrDotOp::kName);
   m.def("_csr_sampled_dot(Tensor crow, Tensor col, Tensor left, Tensor right) -> Tensor", kTags);
   register_kernels<sampled_kernel, sampled_composite, sampled_autograd>(m, SampledOp::kName);
+  m.def(
+      "_csr_extreme(Tensor crow, Tensor col, Tensor values, Tensor b, bool largest, bool keeps_winners) -> "
+      "(Tensor, Tensor)");
+  register_inner<CsrExtremeOp, extreme_kernel, check_extreme>(m);
 }
 
 }  // namespace mxops::ops::sparse_strided

@@ -1,7 +1,7 @@
 #include "kernel/topk.h"
 
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::topk {
 namespace {
@@ -20,16 +20,8 @@ int64_t check(const Tensor& x, int64_t k, int64_t dim) {
   return dim;
 }
 
-// A stable sort, since torch.topk leaves the order of ties open.
-Selected topk_composite(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool /*sorted*/) {
-  const int64_t k = sym_k.guard_int(__FILE__, __LINE__);
-  dim = check(x, k, dim);
-  const auto [values, indices] = x.sort(std::optional<bool>(true), dim, largest);
-  if (x.dim() == 0) return {values, indices};
-  const auto first_k = [&](const Tensor& all) {
-    return all.narrow(dim, 0, k).clone(at::MemoryFormat::Contiguous);
-  };
-  return {first_k(values), first_k(indices)};
+Selected topk_composite(const Tensor& x, c10::SymInt k, int64_t dim, bool largest, bool sorted) {
+  return TopKOp::formula(x, k, check(x, k.guard_int(__FILE__, __LINE__), dim), largest, sorted);
 }
 
 Selected topk_kernel(const Tensor& x, c10::SymInt sym_k, int64_t dim, bool largest, bool sorted) {

@@ -1,15 +1,13 @@
 #include "kernel/two_bit.h"
 
 #include <ATen/MemoryOverlap.h>
-#include <ATen/ops/arange.h>
-#include <ATen/ops/constant_pad_nd.h>
 #include <ATen/ops/zeros.h>
 
 #include <cmath>
 
 #include "core/two_bit.h"
-#include "ops/autograd.h"
 #include "ops/common.h"
+#include "runtime/autograd.h"
 
 namespace mxops::ops::two_bit {
 namespace {
@@ -87,29 +85,9 @@ Tensor dequantize_kernel(const Tensor& packed, c10::SymInt sym_numel, double thr
   return values;
 }
 
-// Where the four codes of a byte sit.
-Tensor code_shifts(const Tensor& like) {
-  return at::arange(3, -1, -1, like.options().dtype(at::kInt)).mul(2);
-}
-
-Tensor quantize_composite(const Tensor& grad, const Tensor& residual, double threshold) {
-  check_quantize(grad, residual, threshold);
-  const Tensor owed = residual.to(accumulator_type(grad.scalar_type())).add(grad);
-  const Tensor up = owed.ge(threshold), down = owed.le(-threshold);
-  residual.copy_(owed.sub(up.to(owed.scalar_type()).sub(down.to(owed.scalar_type())).mul(threshold)));
-  const Tensor codes = up.mul(3).add(down.mul(2)).reshape(-1);
-  const int64_t bytes = core::two_bit_bytes(grad.numel());
-  const Tensor padded = at::constant_pad_nd(codes, {0, 4 * bytes - grad.numel()}).view({bytes, 4});
-  return padded.bitwise_left_shift(code_shifts(grad)).sum(1).to(at::kByte);
-}
-
-Tensor dequantize_composite(const Tensor& packed, c10::SymInt sym_numel, double threshold) {
-  const int64_t numel = sym_numel.expect_int();
-  check_dequantize(packed, numel, threshold);
-  const Tensor all =
-      packed.reshape({packed.numel(), 1}).bitwise_right_shift(code_shifts(packed)).bitwise_and(3);
-  const Tensor codes = all.view(-1).narrow(0, 0, numel);
-  return codes.eq(3).to(at::kFloat).sub(codes.eq(2).to(at::kFloat)).mul(threshold);
+Tensor dequantize_composite(const Tensor& packed, c10::SymInt numel, double threshold) {
+  check_dequantize(packed, numel.expect_int(), threshold);
+  return DequantizeOp::formula(packed, std::move(numel), threshold);
 }
 
 Tensor quantize_autograd(c10::DispatchKeySet keys, const Tensor& grad, const Tensor& residual,
@@ -144,7 +122,8 @@ Tensor dequantize_autograd(c10::DispatchKeySet keys, const Tensor& packed, c10::
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("quantize_2bit(Tensor grad, Tensor(a!) residual, float threshold) -> Tensor", kTags);
-  register_kernels<quantize_kernel, quantize_composite, quantize_autograd>(m, QuantizeOp::kName);
+  register_kernels<quantize_kernel, QuantizeOp::checked_formula<check_quantize>, quantize_autograd>(
+      m, QuantizeOp::kName);
   m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::ADInplaceOrView, TORCH_FN(quantize_in_place)));
   m.impl(QuantizeOp::kName, torch::dispatch(c10::DispatchKey::Negative, TORCH_FN(quantize_negated)));
   m.impl(QuantizeOp::kName,

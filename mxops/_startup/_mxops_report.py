@@ -3,7 +3,7 @@
 import struct
 from collections import Counter, defaultdict
 
-_LINE = struct.Struct("=QQQ168s")  # as csrc/ops/ledger.cpp writes it
+_LINE = struct.Struct("=QQQ168s")  # as csrc/accelerate/ledger.cpp writes it
 _MOST_LEFT = 10
 
 

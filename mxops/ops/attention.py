@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula, widened
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -16,6 +17,7 @@ from mxops.ops._registration import (
     ops,
     scripting,
 )
+from mxops.ops.dropout import _dropped
 
 __all__ = ["attention"]
 
@@ -53,6 +55,47 @@ def _autocast(device: str, *args: Any) -> Tensor:
 _library = torch.library.Library("mxops", "IMPL")
 _library.impl("attention", partial(_autocast, "cpu"), "AutocastCPU")
 _library.impl("attention", partial(_autocast, "cuda"), "AutocastCUDA")
+
+
+@formula("attention")
+def _formula(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if enable_gqa:
+        key, value = (
+            x.unsqueeze(-3).expand(*x.shape[:-2], query.size(-3) // x.size(-3), -1, -1).flatten(-4, -3)
+            for x in (key, value)
+        )
+    scale = int(query.size(-1)) ** -0.5 if scale is None else scale
+    scores = widened(query) @ widened(key).transpose(-2, -1) * scale
+    if attn_mask is not None:
+        is_boolean = attn_mask.dtype == torch.bool
+        scores = (
+            scores.masked_fill(~attn_mask, -torch.inf) if is_boolean else scores + attn_mask.to(scores.dtype)
+        )
+    if is_causal:
+        rows, columns = (torch.arange(x.size(-2), device=x.device) for x in (query, key))
+        scores = scores.masked_fill(columns > rows.unsqueeze(1), -torch.inf)
+    weights = scores.softmax(-1)
+    if attn_mask is not None:
+        weights = weights.masked_fill(scores.amax(-1, keepdim=True) == -torch.inf, 0)
+    return (_dropped(weights, dropout_p) @ widened(value)).to(query.dtype)
+
+
+@formula("_attention")
+def _fused_formula(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, seed: Tensor | None, *options: Any
+) -> tuple[Tensor, Tensor]:
+    dropout_p, is_causal, scale = options
+    result = _formula(query, key, value, mask, dropout_p, is_causal, scale, key.size(1) != query.size(1))
+    return result, widened(query).new_zeros(*query.shape[:3], 2)  # only backward reads the second
 
 
 @torch.library.register_fake("mxops::_attention")

@@ -6,6 +6,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -85,6 +86,14 @@ def broadcast_hypot(a: Tensor, b: Tensor) -> Tensor:
     return native.broadcast_hypot(a, b)
 
 
+def _hypot(a: Tensor, b: Tensor) -> Tensor:
+    if not torch.onnx.is_in_onnx_export():  # which has no such operator
+        return torch.hypot(a, b)
+    large, small = torch.maximum(a.abs(), b.abs()), torch.minimum(a.abs(), b.abs())
+    ratio = torch.where(large == small, torch.ones_like(large), small / large)
+    return large * (1 + ratio * ratio).sqrt()
+
+
 def _fake(torch_op: Callable[[Tensor, Tensor], Tensor], a: Tensor, b: Tensor) -> Tensor:
     return torch_op(a, b)
 
@@ -129,6 +138,7 @@ def _backward_vmap(
 
 for _name in __all__:
     _torch_op = getattr(torch, _name.removeprefix("broadcast_").replace("power", "pow"))
+    formula(_name)(_hypot if _torch_op is torch.hypot else _torch_op)
     torch.library.register_fake(f"mxops::{_name}", partial(_fake, _torch_op))
     torch.library.register_vmap(f"mxops::{_name}", partial(_vmap, _name))
 autocast_to_float32("broadcast_power")

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula, widened
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -34,6 +35,21 @@ def dropout(x: Tensor, p: float = 0.5, training: bool = True, axes: _Axes = ()) 
     if scripting() or compiling():
         return ops.dropout(x, p, training, axes)
     return native.dropout(x, p, training, axes)
+
+
+@formula("dropout")
+def _dropped(x: Tensor, p: float = 0.5, training: bool = True, axes: Sequence[int] = ()) -> Tensor:
+    if not training or p == 0:
+        return x
+    draws = x
+    for axis in axes if x.dim() else ():
+        draws = draws.narrow(axis, 0, 1)
+    wide = widened(x)
+    is_kept = torch.rand_like(draws, dtype=torch.float32) >= p
+    return (wide * is_kept.to(wide.dtype) * (1 / (1 - p) if p < 1 else 0)).to(x.dtype)
+
+
+formula("_seeded_dropout")(lambda x, seed, p, axes: _dropped(x, p, True, axes))
 
 
 @torch.library.register_fake("mxops::_seeded_dropout")

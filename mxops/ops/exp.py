@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -22,6 +23,9 @@ def fast_exp(x: Tensor) -> Tensor:
     if scripting() or compiling():
         return ops.fast_exp(x)
     return native.fast_exp(x)
+
+
+formula("fast_exp")(torch.exp)
 
 
 @torch.library.register_fake("mxops::fast_exp")

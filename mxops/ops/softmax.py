@@ -5,6 +5,7 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula, widened
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -39,6 +40,26 @@ def fast_log_softmax(
     if scripting() or compiling():
         return ops.fast_log_softmax(x, dim, temperature, length)
     return native.fast_log_softmax(x, dim, temperature, length)
+
+
+def _formula(
+    log: bool, x: Tensor, dim: int = -1, temperature: float = 1.0, length: Tensor | None = None
+) -> Tensor:
+    scores = widened(x)
+    if length is not None:
+        if x.dim() == 0:
+            is_past = length.long() <= 0
+        else:
+            places = torch.arange(x.size(dim), device=x.device).view(-1, *[1] * (x.dim() - 1 - dim % x.dim()))
+            is_past = places >= length.long().unsqueeze(dim)
+        scores = scores.masked_fill(is_past, -torch.inf)
+    if temperature != 1:  # shifted first, or a small one would overflow
+        limits = torch.finfo(scores.dtype)
+        scores = (scores - scores.amax(dim, keepdim=True)) * min(
+            max(1 / temperature, limits.tiny), limits.max
+        )
+    result = scores.log_softmax(dim) if log else scores.softmax(dim)
+    return (result if length is None else result.masked_fill(is_past, -torch.inf if log else 0)).to(x.dtype)
 
 
 def _fake(
@@ -102,6 +123,7 @@ def _backward_vmap(
 
 
 for _name in __all__:
+    formula(_name)(partial(_formula, _name == "fast_log_softmax"))
     torch.library.register_fake(f"mxops::{_name}", partial(_fake, _name))
     torch.library.register_vmap(f"mxops::{_name}", partial(_vmap, _name))
     autocast_to_float32(_name)

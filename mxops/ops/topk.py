@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import torch
 from torch import Tensor
 
+from mxops.ops._formulas import formula
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -43,6 +44,20 @@ def topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = 
         values, indices = ops.topk(x, k, dim, largest, sorted)
         return _scripted_pair(values, indices)
     return torch.return_types.topk((ops if compiling() else native).topk(x, k, dim, largest, sorted))
+
+
+@formula("topk")
+def _formula(
+    x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True
+) -> tuple[Tensor, ...]:
+    # ONNX gives ties to the lower index. torch's own topk leaves them open.
+    if torch.onnx.is_in_onnx_export():
+        return tuple(x.topk(k, dim, largest, sorted))
+    parts = x.sort(dim=dim, descending=largest, stable=True)
+    return tuple(
+        part.narrow(dim, 0, k).clone(memory_format=torch.contiguous_format) if x.dim() else part
+        for part in parts
+    )
 
 
 @torch.library.register_fake("mxops::topk")

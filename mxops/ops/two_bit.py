@@ -1,8 +1,10 @@
 """The fixed-threshold 2-bit code for gradients."""
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from mxops.ops._formulas import formula, widened
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
@@ -32,6 +34,24 @@ def dequantize_2bit(packed: Tensor, numel: int, threshold: float) -> Tensor:
     if scripting() or compiling():
         return ops.dequantize_2bit(packed, numel, threshold)
     return native.dequantize_2bit(packed, numel, threshold)
+
+
+@formula("quantize_2bit")
+def _quantize_formula(grad: Tensor, residual: Tensor, threshold: float) -> Tensor:
+    owed = widened(residual) + widened(grad)
+    up, down = (owed >= threshold).long(), (owed <= -threshold).long()
+    residual.copy_(owed - (up - down).to(owed.dtype) * threshold)
+    codes = (3 * up + 2 * down).flatten()
+    codes = F.pad(codes, (0, 15))[: (codes.size(0) + 15) // 16 * 16].view(-1, 4)
+    return (64 * codes[:, 0] + 16 * codes[:, 1] + 4 * codes[:, 2] + codes[:, 3]).to(torch.uint8)
+
+
+@formula("dequantize_2bit")
+def _dequantize_formula(packed: Tensor, numel: int, threshold: float) -> Tensor:
+    codes = torch.stack([packed.flatten().long() // place % 4 for place in (64, 16, 4, 1)], 1).flatten()[
+        :numel
+    ]
+    return ((codes == 3).float() - (codes == 2).float()) * threshold
 
 
 @torch.library.register_fake("mxops::quantize_2bit")

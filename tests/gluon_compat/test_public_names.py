@@ -22,7 +22,7 @@ IN_GRAPH_CASES = {"_cond", "_foreach", "_while_loop"}  # cases/symbol.py
 
 
 def test_the_page_of_names_is_current():
-    assert PAGE.read_text() == page(), "run: python tests/gluon_compat/public_names.py"
+    assert PAGE.read_text() == page(), "run: make names"
 
 
 def test_every_public_operator_of_nd_is_there():

@@ -280,10 +280,10 @@ def test_errors(arguments, message):
 def test_accelerate_sends_dropout_here(rank):
     x, mask = torch.randn(2, 3, 70, 8)[(0,) * (4 - rank)], torch.rand(70, 70) < 0.8
     torch.manual_seed(0)
-    want = with_gradients(lambda x: mxops.attention(x, x, x, mask, 0.2), [x], x)
+    want = with_gradients(lambda *xs: mxops.attention(*xs, mask, 0.2), [x, x, x], x)
     torch.manual_seed(0)
     with mxops.accelerate() as acceleration:
-        got = with_gradients(lambda x: F.scaled_dot_product_attention(x, x, x, mask, 0.2).mul_(1), [x], x)
+        got = with_gradients(lambda *xs: F.scaled_dot_product_attention(*xs, mask, 0.2).mul_(1), [x, x, x], x)
     assert_identical(got, want)
     assert acceleration.report()["attention"] == 1
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.testing import assert_close
 
 import mxops
-from mxops.ops._onnx import FORMULAS
+from mxops.ops._formulas import FORMULAS
 
 pytestmark = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::DeprecationWarning")
 

@@ -1,12 +1,13 @@
 // The instruction set that this translation unit is compiled for, and its vector types.
 //
-// The build defines MXOPS_TARGET, and MXOPS_AVX2, MXOPS_AVX512, MXOPS_NEON or MXOPS_NEON32 where they apply.
+// The build defines MXOPS_TARGET, and MXOPS_AVX2, MXOPS_AVX512, MXOPS_NEON or MXOPS_NEON32 where they apply,
+// with MXOPS_DOT on a level that adds dot products of bytes.
 // Whatever depends on them lives in the namespace MXOPS_TARGET, so that the linker never mixes two sets'
 // copies.
 #pragma once
 
 #include "core/types.h"
-#include "cpu/isa.h"
+#include "kernel/declare.h"
 
 #if defined(MXOPS_AVX2) || defined(MXOPS_AVX512)
 // GCC 12 warns about the undefined vectors in its own AVX-512 header.

@@ -6,15 +6,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from mxops.ops._onnx import FORMULAS
+from mxops.ops._formulas import FORMULAS
 
-
-def _topk(x: Tensor, k: int, dim: int = -1, largest: bool = True, sorted: bool = True) -> tuple[Tensor, ...]:
-    """By a stable sort, since torch's topk breaks ties as it likes."""
-    return tuple(part.narrow(dim, 0, k) for part in x.sort(dim=dim, descending=largest, stable=True))
-
-
-_IN_TORCH = FORMULAS | {"broadcast_hypot": torch.hypot, "topk": _topk}
 _LEFT_WIDE = (
     "abs",
     "amax",
@@ -35,6 +28,6 @@ class OnlyTorch(TorchFunctionMode):
             result = func(args[0].float(), *args[1:], **kwargs or {})
             return result if (kwargs or {}).get("dtype") else result.half()
         name = str(func)
-        if name.startswith("mxops.") and (func := _IN_TORCH.get(name.split(".")[1])) is None:
+        if name.startswith("mxops.") and (func := FORMULAS.get(name.split(".")[1])) is None:
             raise NotImplementedError(f"torch has no operator for {name}")
         return func(*args, **kwargs or {})

@@ -109,7 +109,7 @@ def _cvimread(mx, random, name, flag):
     return pixels.shape, pixels[::3, ::3]
 
 
-@cases.each(name=["absent.png", "../record.py"])
+@cases.each(name=["absent.png", "../refusals.py"])
 def imread(mx, random, name):
     return mx.image.imread(str(PICTURES / name))
 

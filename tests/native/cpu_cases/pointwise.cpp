@@ -1,7 +1,6 @@
 #include "harness.h"
 
 void test_pointwise() {
-  using Function = Pointwise::Function;
   const auto share_below = [](Function function, double x) {
     if (function == Function::gelu) return std::erfc(-x / std::sqrt(2)) / 2;
     return 1 / (1 + std::exp(-std::sqrt(8 / M_PI) * (x + 0.044715 * x * x * x)));
