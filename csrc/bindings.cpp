@@ -10,6 +10,7 @@
 #include "machine/policy.h"
 #include "ops/handles.h"
 #include "runtime/memory_reuse.h"
+#include "runtime/system_memory.h"
 #include "runtime/threads.h"
 
 namespace mxops {
@@ -198,6 +199,21 @@ PyObject* open_ledger(PyObject*, PyObject* memory) {
 PyObject* kept_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::kept_bytes()); }
 PyObject* release_memory(PyObject*, PyObject*) { return PyLong_FromSize_t(memory_reuse::release()); }
 
+PyObject* unload_file_pages(PyObject*, PyObject* tensor) {
+  HANDLE_TH_ERRORS
+  TORCH_CHECK_TYPE(THPVariable_Check(tensor), "expected a tensor");
+  const Tensor& x = THPVariable_Unpack(tensor);
+  return PyBool_FromLong(
+      x.is_cpu() && x.is_non_overlapping_and_dense() &&
+      system_memory::unload_file_pages({reinterpret_cast<uintptr_t>(x.const_data_ptr()), x.nbytes()}));
+  END_HANDLE_TH_ERRORS
+}
+
+PyObject* trim_heap(PyObject*, PyObject*) {
+  system_memory::trim_heap();
+  Py_RETURN_NONE;
+}
+
 PyMethodDef methods[] = {
     method(SoftmaxOp<"fast_softmax">{}),
     method(SoftmaxOp<"fast_log_softmax">{}),
@@ -219,6 +235,7 @@ PyMethodDef methods[] = {
     method(QuantizeOp{}),
     method(DequantizeOp{}),
     method(AttentionOp{}),
+    method(QuantizedLinearOp{}),
     {"isa", isa, METH_NOARGS, nullptr},
     {"supported_isas", supported_isas, METH_NOARGS, nullptr},
     {"select_isa", select_isa, METH_O, nullptr},
@@ -232,6 +249,8 @@ PyMethodDef methods[] = {
     {"open_ledger", open_ledger, METH_O, nullptr},
     {"kept_memory", kept_memory, METH_NOARGS, nullptr},
     {"release_memory", release_memory, METH_NOARGS, nullptr},
+    {"unload_file_pages", unload_file_pages, METH_O, nullptr},
+    {"trim_heap", trim_heap, METH_NOARGS, nullptr},
     {},
 };
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from mxops import nn
 from mxops._accelerate import Acceleration, accelerate
 from mxops._memory import kept_memory, release_memory
-from mxops.ops import _inner as _inner
+from mxops._quantize.quantize import quantize
 from mxops.ops.attention import attention
 from mxops.ops.broadcast import (
     broadcast_add,
@@ -61,6 +61,7 @@ __all__ = [
     "fast_softmax",
     "kept_memory",
     "nn",
+    "quantize",
     "quantize_2bit",
     "release_memory",
     "search",

@@ -55,15 +55,4 @@ struct PanelColumns {
 };
 MXOPS_DECLARE_CPU_KERNEL(PanelColumns);
 
-// The exact product of a, [rows, depth], with the transpose of b, [columns, depth]. Both are contiguous bytes
-// in [-127, 127], read four at a time, so the depth is a multiple of four. No size is 0.
-struct ByteProduct {
-  static constexpr int64_t kMostDepth = 1 << 17;
-
-  int64_t rows, columns, depth;
-  const int32_t *a, *b;
-  int32_t* result;
-};
-MXOPS_DECLARE_BYTE_KERNEL(ByteProduct);
-
 }  // namespace mxops

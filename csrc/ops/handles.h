@@ -80,6 +80,11 @@ using AttentionOp = Op<"attention", Tensor(const Tensor&, const Tensor&, const T
 using ProductOp = Op<"_product", Tensor(const Tensor&, const Tensor&, const OptionalTensor&)>;
 using QuantizeOp = Op<"quantize_2bit", Tensor(const Tensor&, const Tensor&, double)>;
 using DequantizeOp = Op<"dequantize_2bit", Tensor(const Tensor&, c10::SymInt, double)>;
+using QuantizedRowsOp = Op<"quantized_rows", Tensor(const Tensor&, const Tensor&, const Tensor&,
+                                                    const Tensor&, int64_t, int64_t, at::ScalarType)>;
+using QuantizedLinearOp =
+    Op<"quantized_linear", Tensor(const Tensor&, const Tensor&, const Tensor&, const Tensor&, int64_t,
+                                  int64_t, const OptionalTensor&, std::string_view)>;
 
 // Inner ones: the caller's own operator has the derivative.
 using PointwiseOp = Op<"_pointwise", Tensor(const Tensor&, std::string_view, const OptionalTensor&)>;
@@ -93,7 +98,7 @@ using MultiplyOp = Op<"_multiply", Tensor(const Tensor&, const Tensor&, const Op
 using PackOp = Op<"_pack", Tensor(const Tensor&)>;
 using PackedMultiplyOp = Op<"_multiply_packed", Tensor(const Tensor&, const Tensor&, int64_t,
                                                        const OptionalTensor&, std::string_view)>;
-using ByteMultiplyOp = Op<"_multiply_bytes", Tensor(const Tensor&, const Tensor&)>;
+using QuantizeWeightOp = Op<"_quantize_weight", std::tuple<Tensor, Tensor, Tensor>(const Tensor&, int64_t)>;
 using CsrExtremeOp = Op<"_csr_extreme", std::tuple<Tensor, Tensor>(const Tensor&, const Tensor&,
                                                                    const Tensor&, const Tensor&, bool, bool)>;
 

@@ -1,7 +1,6 @@
 #include "ops/product.h"
 
 #include <ATen/ExpandUtils.h>
-#include <ATen/ops/constant_pad_nd.h>
 
 #include "ops/common.h"
 #include "ops/pointwise.h"
@@ -123,32 +122,6 @@ Tensor packed_kernel(const Tensor& a, const Tensor& panels, int64_t columns, con
   return result;
 }
 
-void check_bytes(const Tensor& a, const Tensor& b) {
-  const char* op = ByteMultiplyOp::kName;
-  for (const Tensor* x : {&a, &b}) {
-    check_strided(op, "a and b", *x);
-    MXOPS_CHECK(x->scalar_type() == at::kChar && x->dim() == 2 && x->numel() > 0 && x->size(1) == a.size(1) &&
-                    x->size(1) <= ByteProduct::kMostDepth,
-                op, "expected int8 matrices with rows of one length, from 1 to 2^17, got ", dtype_name(*x),
-                " ", x->sizes());
-    MXOPS_CHECK(!x->is_cpu() || x->min().item<int>() > -128, op, "expected values in [-127, 127], got -128");
-  }
-}
-
-Tensor bytes_kernel(const Tensor& a, const Tensor& b) {
-  const SerialAfterFork serial;
-  check_bytes(a, b);
-  const int64_t depth = round_up(a.size(1), 4);
-  const auto padded = [&](const Tensor& x) {
-    return at::constant_pad_nd(x, {0, depth - x.size(1)}).contiguous();
-  };
-  const auto quads = [](const Tensor& x) { return static_cast<const int32_t*>(x.const_data_ptr()); };
-  const Tensor result = new_result(at::kCPU, {a.size(0), b.size(0)}, at::kInt);
-  cpu::launch(ByteProduct{a.size(0), b.size(0), depth, quads(padded(a)), quads(padded(b)),
-                          result.mutable_data_ptr<int32_t>()});
-  return result;
-}
-
 }  // namespace
 
 at::DimVector result_shape(const Tensor& a, const Tensor& b) {
@@ -182,8 +155,6 @@ TORCH_LIBRARY_FRAGMENT(mxops, m) {
       "_multiply_packed(Tensor a, Tensor panels, int columns, Tensor? bias=None, str activation='identity') "
       "-> Tensor");
   register_inner<PackedMultiplyOp, packed_kernel, check_packed>(m);
-  m.def("_multiply_bytes(Tensor a, Tensor b) -> Tensor");
-  register_inner<ByteMultiplyOp, bytes_kernel, check_bytes>(m);
 }
 
 }  // namespace mxops::ops::product

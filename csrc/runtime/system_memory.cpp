@@ -1,5 +1,6 @@
 #include "runtime/system_memory.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <unistd.h>
@@ -41,6 +42,26 @@ bool settle_on_huge_page(Range range) {
   if (resident_bytes(range) < range.size) return false;
   madvise(range.data(), range.size, kCollapse);
   return true;
+}
+
+bool unload_file_pages(Range range) {
+  constexpr uint64_t kPresent = 1ull << 63, kSwapped = 1ull << 62, kOfFile = 1ull << 61;
+  const uintptr_t page = getpagesize(), first = (range.start + page - 1) / page, end = range.end() / page;
+  if (end <= first) return false;
+  std::vector<uint64_t> entries(end - first);
+  std::ifstream map;
+  map.rdbuf()->pubsetbuf(nullptr, 0);  // it can be read only in whole entries
+  map.open("/proc/self/pagemap", std::ios::binary);
+  const auto is_own = [](uint64_t entry) { return entry & (kPresent | kSwapped) && !(entry & kOfFile); };
+  return map.seekg(first * 8).read(reinterpret_cast<char*>(entries.data()), entries.size() * 8) &&
+         std::ranges::none_of(entries, is_own) &&
+         madvise(reinterpret_cast<void*>(first * page), entries.size() * page, MADV_DONTNEED) == 0;
+}
+
+void trim_heap() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
 }
 
 }  // namespace mxops::system_memory

@@ -20,4 +20,11 @@ bool has_huge_pages_on_request();
 // not, and is worth another try.
 bool settle_on_huge_page(Range range);
 
+// Stops counting the range's pages as the process's, if all are those of a mapped file. Nothing is lost.
+// Returns whether they are.
+bool unload_file_pages(Range range);
+
+// Gives back what malloc holds for later.
+void trim_heap();
+
 }  // namespace mxops::system_memory

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mxops.ops._formulas import formula, widened
 
-_FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
+FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "identity": torch.clone,
     "relu": torch.relu,
     "sqrt": torch.sqrt,
@@ -23,7 +23,7 @@ _PANEL_COLUMNS = 16
 @formula("_pointwise")
 def _pointwise(x: Tensor, function: str, grad: Tensor | None = None) -> Tensor:
     if grad is None:
-        return _FUNCTIONS[function](x)
+        return FUNCTIONS[function](x)
     return torch.ops.aten.gelu_backward(grad, x, approximate="none" if function == "gelu" else "tanh")
 
 
@@ -68,7 +68,7 @@ def _multiply(
     activation: str = "identity",
 ) -> Tensor:
     sums = widened(a) @ widened(b) * alpha
-    return _FUNCTIONS[activation](sums if bias is None or beta == 0 else sums + widened(bias) * beta).to(
+    return FUNCTIONS[activation](sums if bias is None or beta == 0 else sums + widened(bias) * beta).to(
         a.dtype
     )
 
@@ -84,8 +84,3 @@ def _multiply_packed(
     a: Tensor, panels: Tensor, columns: int, bias: Tensor | None = None, activation: str = "identity"
 ) -> Tensor:
     return _multiply(a, panels.transpose(0, 1).flatten(1)[:, :columns], bias, activation=activation)
-
-
-@formula("_multiply_bytes")
-def _multiply_bytes(a: Tensor, b: Tensor) -> Tensor:
-    return (a.double() @ b.double().t()).int()  # which is exact, and unlike integers on every GPU

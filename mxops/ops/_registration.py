@@ -16,6 +16,7 @@ __all__ = [
     "KERNEL_FLOATS",
     "BatchInfo",
     "InDims",
+    "autocast_like_mm",
     "autocast_to_float32",
     "batch_first",
     "check_float",
@@ -30,6 +31,7 @@ __all__ = [
 ops = torch.ops.mxops
 KERNEL_FLOATS = (torch.float32, torch.float64, torch.float16, torch.bfloat16)
 InDims = Sequence[int | None]
+_library = torch.library.Library("mxops", "IMPL")
 
 
 class BatchInfo(Protocol):
@@ -73,6 +75,23 @@ def map_over_batch(
     if isinstance(results[0], Tensor):
         return torch.stack(results), 0
     return tuple(map(torch.stack, zip(*results, strict=True))), (0,) * len(results[0])
+
+
+def autocast_like_mm(name: str, *places: int) -> None:
+    """The tensors at these places among the arguments go to autocast's dtype."""
+
+    def call(*args: Any) -> Any:
+        device = args[places[-1]].device.type
+        dtype = torch.get_autocast_dtype(device)
+        cast = [
+            x.to(dtype) if place in places and x.is_floating_point() and x.dtype != torch.float64 else x
+            for place, x in enumerate(args)
+        ]
+        with torch.autocast(device, enabled=False):
+            return getattr(ops, name)(*cast)
+
+    for key in ("AutocastCPU", "AutocastCUDA"):
+        _library.impl(name, call, key)
 
 
 def autocast_to_float32(name: str) -> None:

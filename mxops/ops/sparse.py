@@ -9,6 +9,7 @@ from mxops.ops._formulas import formula, widened
 from mxops.ops._registration import (
     BatchInfo,
     InDims,
+    autocast_like_mm,
     check_float,
     compiling,
     map_over_batch,
@@ -144,19 +145,4 @@ def _sampled_vmap(info: BatchInfo, in_dims: InDims, *tensors: Tensor) -> tuple[T
     return map_over_batch(ops._csr_sampled_dot, info, in_dims, *tensors)
 
 
-def _autocast(
-    crow: Tensor, col: Tensor, values: Tensor, columns: int, b: Tensor, transpose_a: bool = False
-) -> Tensor:
-    """Like torch.mm, the product runs in autocast's dtype."""
-    device = b.device.type
-    dtype = torch.get_autocast_dtype(device)
-    values, b = (
-        x.to(dtype) if x.is_floating_point() and x.dtype != torch.float64 else x for x in (values, b)
-    )
-    with torch.autocast(device, enabled=False):
-        return ops.csr_dot(crow, col, values, columns, b, transpose_a)
-
-
-_library = torch.library.Library("mxops", "IMPL")
-_library.impl("csr_dot", _autocast, "AutocastCPU")
-_library.impl("csr_dot", _autocast, "AutocastCUDA")
+autocast_like_mm("csr_dot", 2, 4)

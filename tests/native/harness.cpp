@@ -160,6 +160,7 @@ int main(int argc, char** argv) {
                    {"multinomial", test_multinomial},
                    {"pointwise", test_pointwise},
                    {"product", test_product},
+                   {"quantized", test_quantized},
                    {"rows", test_rows},
                    {"search", test_search},
                    {"sort", test_sort}});

@@ -17,6 +17,7 @@
 #include "kernel/multinomial.h"
 #include "kernel/pointwise.h"
 #include "kernel/product.h"
+#include "kernel/quantized.h"
 #include "kernel/rows.h"
 #include "kernel/search.h"
 #include "kernel/softmax.h"
@@ -115,6 +116,7 @@ void test_attention();
 void test_multinomial();
 void test_pointwise();
 void test_product();
+void test_quantized();
 void test_rows();
 void test_search();
 void test_sort();

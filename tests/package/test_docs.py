@@ -35,7 +35,10 @@ def test_complete_samples_run_and_their_assertions_hold(code, tmp_path, monkeypa
 def test_the_other_samples_make_up_a_distributed_program(tmp_path):
     parts = {page.stem: [code for code in samples(page) if not stands_alone(code)] for page in PAGES}
     (join,), (compress, hook, checkpoint), (one_line,) = map(parts.pop, ["security", "distributed", "README"])
-    del parts["trainers"]  # ddp/test_trainers.py runs them
+    del (
+        parts["trainers"],
+        parts["quantize"],
+    )  # ddp/test_trainers.py and quantize/test_transformers.py run them
     assert not any(parts.values())
     step = "model(torch.randn(4, 99)).sum().backward()\n"
     start = """import os, torch, mxops, torch.distributed as dist

@@ -19,7 +19,7 @@ __attribute__((noinline)) void write_activated(Function activation, float* value
 
 // Writes `count` elements of one row from `column` on. `sum_at(j, extent)` gives their sums.
 template <class T>
-MXOPS_INLINE void write_result(const Product& args, int64_t batch, int64_t row, int64_t column, int64_t count,
+MXOPS_INLINE void write_result(const auto& args, int64_t batch, int64_t row, int64_t column, int64_t count,
                                auto sum_at) {
   const Epilogue& epilogue = args.epilogue;
   T* to = static_cast<T*>(args.result) + (batch * args.rows + row) * args.columns + column;

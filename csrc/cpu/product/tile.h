@@ -1,7 +1,6 @@
 // Small matrix products that stay in registers: the inner loops of dense products and of attention.
 #pragma once
 
-#include "cpu/simd/bytes.h"
 #include "cpu/simd/memory.h"
 
 namespace mxops::cpu {
@@ -42,16 +41,6 @@ struct Rows {
   MXOPS_INLINE operator Rows<const T>() const { return {data, stride}; }
 };
 
-// One step of a tile. Sums of int32 are those of bytes, four to a lane.
-template <class V>
-MXOPS_INLINE V multiply_add(V left, V right, V sums) {
-  if constexpr (std::is_same_v<V, Quads>) {
-    return dot_bytes(left, right, sums);
-  } else {
-    return fma(left, right, sums);
-  }
-}
-
 struct Nothing {
   MXOPS_INLINE void operator()() const {}
 };
@@ -72,7 +61,7 @@ MXOPS_INLINE void multiply_tile(int64_t depth, Scalars<S> a, Rows<const T> b, Ro
     for (int r = 0; r < Height; ++r) {
       const Vec<S> left = splat(column[r * a.row_stride]);
       MXOPS_UNROLL
-      for (int v = 0; v < Vectors; ++v) sums[r][v] = multiply_add(left, right[v], sums[r][v]);
+      for (int v = 0; v < Vectors; ++v) sums[r][v] = fma(left, right[v], sums[r][v]);
     }
     column += a.depth_stride, row += b.stride;
   };

@@ -118,6 +118,16 @@ MXOPS_INLINE V in_register(V v) {
   return v;
 }
 
+// Keeps GCC from regrouping a chain of integer sums, which would need more registers than there are.
+template <class V>
+MXOPS_INLINE void keep_order([[maybe_unused]] V& v) {
+#if defined(MXOPS_AVX2) || defined(MXOPS_AVX512)
+  asm volatile("" : "+v"(v));
+#elif defined(MXOPS_NEON)
+  asm volatile("" : "+w"(v));
+#endif
+}
+
 // `v` with `filler` in the lanes past the extent.
 template <class V>
 MXOPS_INLINE V fill_rest(V v, Full, Lane<V>) {

@@ -1,31 +1,6 @@
 #include "harness.h"
 
-static void test_bytes(int64_t rows, int64_t columns, int64_t depth) {
-  const auto random_bytes = [&](int64_t count) {
-    std::vector<int32_t> quads(count * depth / 4);
-    auto* bytes = reinterpret_cast<int8_t*>(quads.data());
-    for (int64_t i = 0; i < count * depth; ++i) bytes[i] = i < depth ? -127 : int(random_below(255)) - 127;
-    return quads;
-  };
-  const std::vector<int32_t> a = random_bytes(rows), b = random_bytes(columns);
-  const auto check = [&](auto level) {
-    const Array result(DType::int32, rows * columns);
-    cpu::run(level,
-             ByteProduct{rows, columns, depth, a.data(), b.data(), static_cast<int32_t*>(result.data())});
-    expect("product of bytes", result, [&](int64_t at) {
-      const auto* left = reinterpret_cast<const int8_t*>(a.data()) + at / columns * depth;
-      const auto* right = reinterpret_cast<const int8_t*>(b.data()) + at % columns * depth;
-      return Want{double(std::inner_product(left, left + depth, right, 0))};
-    });
-  };
-  check(cpu::On<cpu::Isa::MXOPS_TARGET>{});
-#ifdef TEST_DOT_LEVEL
-  check(cpu::On<cpu::Isa::TEST_DOT_LEVEL>{});
-#endif
-}
-
 void test_product() {
-  test_bytes(1, 1, 4), test_bytes(15, 70, 100);
   struct Sizes {
     int64_t batch, rows, columns, depth;
   };
