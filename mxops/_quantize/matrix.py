@@ -68,10 +68,10 @@ class QuantizedMatrix(nn.Module):
         """`model.half()` and its like change the dtype of the values, and must round nothing here."""
         self.dtype = fn(torch.empty(0, dtype=self.dtype, device=self.codes.device)).dtype
 
-        def as_integers(part: Tensor) -> Tensor:
-            return fn(part.view(torch.int16)).view(part.dtype) if part.is_floating_point() else fn(part)
+        def as_bytes(part: Tensor) -> Tensor:
+            return fn(part.flatten().view(torch.uint8)).view(part.dtype).view(part.shape)
 
-        return super()._apply(as_integers, recurse)
+        return super()._apply(as_bytes, recurse)
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
         # safetensors refuses tensors that share memory.

@@ -157,7 +157,7 @@ def test_a_random_node_excuses_no_other(place, tmp_path, monkeypatch):
         "before": sym.Dropout(data, mode="always").softmax(),
         "after": sym.Dropout(data.softmax(), mode="always"),
     }[place]
-    monkeypatch.setitem(torch_operators._IN_TORCH, "fast_softmax", lambda x, *rest: x.sigmoid())
+    monkeypatch.setitem(torch_operators.FORMULAS, "fast_softmax", lambda x, *rest: x.sigmoid())
     with pytest.raises(mx.MXNetError, match="is off by"):
         exporting.convert(
             Checkpoint(graph, {}), f"{tmp_path}/net.pt2", False, {"data": (2, 9)}, {}, print, {}
@@ -166,7 +166,7 @@ def test_a_random_node_excuses_no_other(place, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("change", [torch.relu, lambda x: x.clamp(max=50)], ids=["negative", "large"])
 def test_the_check_reaches_beyond_0_and_1(change, tmp_path, monkeypatch):
-    monkeypatch.setitem(torch_operators._IN_TORCH, "broadcast_add", lambda a, b: change(a) + b)
+    monkeypatch.setitem(torch_operators.FORMULAS, "broadcast_add", lambda a, b: change(a) + b)
     checkpoint = Checkpoint(sym.broadcast_add(sym.var("data"), sym.var("data")), {})
     with pytest.raises(mx.MXNetError, match="is off by"):
         exporting.convert(checkpoint, f"{tmp_path}/net.pt2", False, {"data": (2, 9)}, {}, print, {})
@@ -175,7 +175,7 @@ def test_the_check_reaches_beyond_0_and_1(change, tmp_path, monkeypatch):
 def test_a_wrong_result_leaves_the_old_file(tmp_path, convert, monkeypatch):
     prefix = copied("v191_module", tmp_path)
     (output := tmp_path / "v191_module.pt2").write_bytes(b"old")
-    monkeypatch.setitem(torch_operators._IN_TORCH, "fast_softmax", lambda x, *rest: x.sigmoid())
+    monkeypatch.setitem(torch_operators.FORMULAS, "fast_softmax", lambda x, *rest: x.sigmoid())
     assert "is off by" in convert(prefix, "--shape", "1,1,10,10", status=1)
     assert output.read_bytes() == b"old" and len(list(tmp_path.iterdir())) == 3
 

@@ -58,7 +58,11 @@ def test_tied_weights_stay_one_through_moves_copies_and_tying_again():
     got = mxops.quantize(model, 4)(tokens)
     assert error(got, want) < LIMITS[4] and widths(model) == {"table": 8, "inner": 4, "head": 8}
     model.head.weight = model.table.weight
-    for other in (copy.deepcopy(model), pickle.loads(pickle.dumps(model)), model.double().float()):
+    for other in (
+        copy.deepcopy(model),
+        pickle.loads(pickle.dumps(model)),
+        model.double().float().to(memory_format=torch.channels_last),
+    ):
         assert other.head.quantized_weight is other.table.quantized_weight
         assert_identical(other(tokens), got)
     scales = model.inner.quantized_weight.scales.clone()
