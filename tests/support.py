@@ -92,6 +92,10 @@ def assert_near(got, want, atol=0.0, slack=1):
     )
 
 
+def relative_error(got, want):
+    return ((got.double() - want.double()).norm() / want.double().norm()).item()
+
+
 def assert_identical(got, want):
     torch.testing.assert_close(got, want, rtol=0, atol=0, equal_nan=True)
 

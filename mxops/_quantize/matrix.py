@@ -38,9 +38,8 @@ class QuantizedMatrix(nn.Module):
         self.bits, (self.rows, self.columns), self.is_tied = bits, weight.shape, is_tied
         self.dtype = weight.dtype  # which its values are given in
         self._loaded_by: object = None
-        with torch.inference_mode(
-            False
-        ):  # so that a model that was quantized in that mode can still be trained
+        # A model that was quantized in inference mode can still be trained.
+        with torch.inference_mode(False):
             parts = ops._quantize_weight(weight.detach(), bits)
             checksum = 0 if weight.is_meta else _checksum(parts)
             header = torch.tensor([_VERSION, bits, *weight.shape, checksum], device=weight.device)

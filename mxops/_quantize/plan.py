@@ -92,7 +92,8 @@ def _obstacle(owner: Owner) -> str:
     return ""
 
 
-def _reason_to_leave(weight: Tensor, owners: list[Owner], skipped: set[str]) -> str:
+def _reason_to_leave(weight: Tensor, step: Step, skipped: set[str]) -> str:
+    owners = step.owners
     if any(owner.path in skipped for owner in owners):
         return "in skip"
     if obstacle := next(filter(None, map(_obstacle, owners)), ""):
@@ -108,7 +109,7 @@ def _reason_to_leave(weight: Tensor, owners: list[Owner], skipped: set[str]) -> 
         return "not a plain float matrix"
     if len({is_transposed(owner.layer) for owner in owners}) > 1:
         return "tied to its own transpose"
-    rows, columns = weight.shape[:: -1 if is_transposed(owners[0].layer) else 1]
+    rows, columns = step.weight.shape
     return "too small to gain" if packed_bytes(rows, columns, 8) >= 4 * weight.numel() else ""
 
 
@@ -119,7 +120,8 @@ def plan(model: nn.Module, bits: int, skip: object) -> list[Step]:
     for weight, owners in _owners(model):
         if not is_lazy(weight) and weight.dim() < 2:
             continue
-        step = Step(owners, reason=_reason_to_leave(weight, owners, skipped))
+        step = Step(owners)
+        step.reason = _reason_to_leave(weight, step, skipped)
         if not step.reason:
             step.bits = 8 if _is_sensitive(step, vocabularies) else bits
         steps.append(step)

@@ -30,4 +30,5 @@ def formula(name: str) -> Callable[[_Formula], _Formula]:
 
 
 def widened(x: Tensor) -> Tensor:
+    """Sums of half types overflow early."""
     return x if x.dtype in (torch.float32, torch.float64) else x.float()

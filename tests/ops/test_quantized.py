@@ -10,7 +10,7 @@ from torch.testing import assert_close
 from mxops._loader import native
 from mxops.ops._formulas import FORMULAS
 
-from support import assert_identical, at_each_thread_count, floats, on_other_device, tensors
+from support import assert_identical, at_each_thread_count, floats, on_other_device, relative_error, tensors
 
 ops = torch.ops.mxops
 each_width = pytest.mark.parametrize("bits", [8, 4])
@@ -27,10 +27,6 @@ def values(matrix):
 
 def plain_profile(columns):
     return torch.arange(2.0)[:, None].repeat(1, -(-columns // 32) * 32)
-
-
-def error(got, want):
-    return ((got.double() - want).norm() / want.norm()).item()
 
 
 @pytest.mark.byte_kernel
@@ -61,7 +57,10 @@ def test_the_largest_codes_do_not_saturate(bits, rows):
         ops.quantized_linear(x, *weights).double(), x.double() @ values(weights).t(), atol=1e-2, rtol=0
     )
     rounded_up = torch.tensor([30.51, 30.51] * 8 + [30.51, 32.47] * 8).repeat(rows, 2)
-    assert error(ops.quantized_linear(rounded_up, *weights), rounded_up.double() @ values(weights).t()) < 0.01
+    assert (
+        relative_error(ops.quantized_linear(rounded_up, *weights), rounded_up.double() @ values(weights).t())
+        < 0.01
+    )
 
 
 @pytest.mark.byte_kernel
@@ -84,7 +83,7 @@ def test_a_huge_channel_does_not_drown_its_block():
     x[:, [36, 430, 496]] = torch.tensor([150.0, -450, 600])
     weight[0, [36, 430, 496]] = 0
     weights = matrix(weight, 8)
-    assert error(ops.quantized_linear(x, *weights)[:, 0], x.double() @ values(weights)[0]) < 0.01
+    assert relative_error(ops.quantized_linear(x, *weights)[:, 0], x.double() @ values(weights)[0]) < 0.01
 
 
 @pytest.mark.byte_kernel
@@ -93,13 +92,13 @@ def test_a_huge_channel_does_not_magnify_the_error_of_a_nearly_constant_column()
     weight, x = torch.randn(500, 768) / 8, torch.randn(9, 768) / 2
     weight[:, [36, 496]], x[:, [36, 496]] = torch.randn(500, 2) / 1000 - 0.25, torch.tensor([70.0, 200])
     got, want = ops.quantized_linear(x, *matrix(weight, 8)), x.double() @ weight.double().t()
-    assert error(got - got.mean(1, True), want - want.mean(1, True)) < 0.02
+    assert relative_error(got - got.mean(1, True), want - want.mean(1, True)) < 0.02
 
 
 def test_a_large_column_does_not_take_the_codes_of_its_block():
     weight = torch.randn(200, 64)
     weight[:, 0] *= 30
-    assert error(values(matrix(weight, 4))[:, 1:], weight[:, 1:].double()) < 0.13
+    assert relative_error(values(matrix(weight, 4))[:, 1:], weight[:, 1:].double()) < 0.13
 
 
 @pytest.mark.cpu_kernel
@@ -110,7 +109,9 @@ def test_codes_beat_plain_rounding_and_are_the_same_everywhere(bits, most, scale
     weight = torch.randn(203, 1000) * scale
     weight[3], weight[5, 40:] = 0, 0
     weights = matrix(weight, bits)
-    assert error(values(weights), weight.double()) < most and (values(weights)[weight == 0] == 0).all()
+    assert (
+        relative_error(values(weights), weight.double()) < most and (values(weights)[weight == 0] == 0).all()
+    )
     native.select_isa("baseline")
     assert_identical(matrix(weight, bits), weights)
 

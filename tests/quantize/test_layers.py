@@ -12,15 +12,11 @@ from torch.testing import assert_close
 
 import mxops
 
-from support import assert_identical, each_float, with_layout
+from support import assert_identical, each_float, relative_error, with_layout
 
 each_width = pytest.mark.parametrize("bits", [8, 4])
 each_mode = pytest.mark.parametrize("mode", [torch.enable_grad, torch.no_grad, torch.inference_mode])
 LIMITS = {8: 0.02, 4: 0.15}
-
-
-def error(got, want):
-    return ((got.double() - want.double()).norm() / want.double().norm()).item()
 
 
 def widths(model):
@@ -49,14 +45,14 @@ def test_a_layer_of_any_dtype_and_strides(bits, dtype, layout):
     layer.weight.data = with_layout(layer.weight.data, layout)
     want, floats = layer(x).detach(), weakref.ref(layer.weight)
     assert mxops.quantize(layer, bits) is layer and isinstance(layer, nn.Linear) and floats() is None
-    assert layer(x).dtype == layer.weight.dtype == dtype and error(layer(x), want) < LIMITS[bits]
+    assert layer(x).dtype == layer.weight.dtype == dtype and relative_error(layer(x), want) < LIMITS[bits]
 
 
 def test_tied_weights_stay_one_through_moves_copies_and_tying_again():
     model, tokens = Tied(), torch.randint(500, (2, 9))
     want = model(tokens)
     got = mxops.quantize(model, 4)(tokens)
-    assert error(got, want) < LIMITS[4] and widths(model) == {"table": 8, "inner": 4, "head": 8}
+    assert relative_error(got, want) < LIMITS[4] and widths(model) == {"table": 8, "inner": 4, "head": 8}
     model.head.weight = model.table.weight
     for other in (
         copy.deepcopy(model),
@@ -80,7 +76,7 @@ def test_attention(mode, options, width):
     want = [layer(*call)[0] for call in calls]
     mxops.quantize(layer)
     with mode(), torch.profiler.profile() as profile:
-        assert max(error(layer(*call)[0], each) for call, each in zip(calls, want)) < LIMITS[8]
+        assert max(relative_error(layer(*call)[0], each) for call, each in zip(calls, want)) < LIMITS[8]
     names = {event.name for event in profile.events()}
     assert "mxops::quantized_linear" in names and (width % 16 or "mxops::quantized_rows" not in names)
     assert all(parameter.dim() == 1 for parameter in layer.parameters())
@@ -94,7 +90,7 @@ def test_torchs_transformer_leaves_its_fast_path(mode, skip):
     masks = {"src_key_padding_mask": padding, "memory_key_padding_mask": padding}
     want = model(x, x, **masks)
     with mode():
-        assert error(mxops.quantize(model, skip=skip)(x, x, **masks), want) < LIMITS[8]
+        assert relative_error(mxops.quantize(model, skip=skip)(x, x, **masks), want) < LIMITS[8]
 
 
 @each_mode
@@ -118,7 +114,7 @@ def test_parents_may_read_the_weight(mode, use):
     want = use(layer.weight, x)
     mxops.quantize(layer)
     with mode():
-        assert error(use(layer.weight, x), want) < LIMITS[8]
+        assert relative_error(use(layer.weight, x), want) < LIMITS[8]
 
 
 @each_mode
@@ -154,7 +150,10 @@ def test_subclasses_keep_their_own_forward_and_hooks():
     model, tokens = nn.Sequential(Scaled(50, 64, padding_idx=0), Doubled(64, 32)), torch.arange(9)
     model[1].register_forward_hook(lambda layer, inputs, result: -result)
     want = model(tokens)
-    assert error(mxops.quantize(model)(tokens), want) < LIMITS[8] and widths(model) == {"0": 8, "1": 8}
+    assert relative_error(mxops.quantize(model)(tokens), want) < LIMITS[8] and widths(model) == {
+        "0": 8,
+        "1": 8,
+    }
     assert (model[0](tokens)[0] == 0).all()
 
 
@@ -220,7 +219,7 @@ def test_gradients_reach_inputs_and_biases_even_if_it_was_quantized_in_inference
     with torch.inference_mode():
         mxops.quantize(layer)
     got = torch.autograd.grad(layer(x), wanted, x.detach().flip(0))
-    assert max(map(error, got, want)) < LIMITS[8]
+    assert max(map(relative_error, got, want)) < LIMITS[8]
 
 
 def test_compile_and_export(tmp_path):

@@ -8,13 +8,8 @@ from torch.overrides import TorchFunctionMode
 
 from mxops.ops._formulas import FORMULAS
 
-_LEFT_WIDE = (
-    "abs",
-    "amax",
-    "amin",
-    "prod",
-    "sum",
-)  # the ONNX exporter gives these float32 results for float16
+# The ONNX exporter gives these float32 results for float16.
+_LEFT_WIDE = ("abs", "amax", "amin", "prod", "sum")
 
 
 class OnlyTorch(TorchFunctionMode):

@@ -9,11 +9,7 @@ from torch.nn import functional
 from mxops.gluon_compat._export.portable.table import Options, form
 from mxops.gluon_compat._operators.classic._windows import is_channels_last, per_axis
 from mxops.gluon_compat._operators.classic.pooling import padded, root
-
-
-def _widened(data: Tensor) -> Tensor:
-    """Sums of half types overflow early."""
-    return data.to(torch.promote_types(data.dtype, torch.float32))
+from mxops.ops._formulas import widened
 
 
 def _windows(o: Options, data: Tensor, kind: str) -> Tensor:
@@ -42,7 +38,7 @@ def _windows(o: Options, data: Tensor, kind: str) -> Tensor:
 def pooling(o: Options, data: Tensor) -> Tensor:
     last, degree = is_channels_last(o.layout, data.dim() - 2), o.p_value if o.pool_type == "lp" else 1
     values, kind = data.movedim(-1, 1) if last else data, "sum" if o.pool_type == "lp" else o.pool_type
-    values = values if kind == "max" and not o.global_pool else _widened(values)
+    values = values if kind == "max" and not o.global_pool else widened(values)
     values = values**degree if degree > 1 else values
     if o.global_pool:
         result = getattr(torch, {"max": "amax", "avg": "mean", "sum": "sum"}[kind])(
@@ -60,7 +56,7 @@ def pooling_v1(o: Options, data: Tensor) -> Tensor:
         return pooling(type(o)(**vars(o), layout=None), data)
     kind, data = "max" if o.pool_type == "max" else "sum", padded(data, per_axis("pad", o.pad, 2, 0), [0, 0])
     unpadded = type(o)(**vars(o) | {"pad": (), "count_include_pad": None})
-    result = _windows(unpadded, _widened(data), kind)
+    result = _windows(unpadded, widened(data), kind)
     if kind == "max" and o.for_onnx:  # only the newer Pooling skips NaN
         result = result.masked_fill(_windows(unpadded, data.isnan().float(), kind) > 0, torch.nan)
     return (result / math.prod(o.kernel) if o.pool_type == "avg" else result).to(data.dtype)
@@ -79,5 +75,5 @@ def _averaged(data: Tensor, axis: int, count: int) -> Tensor:
 def adaptive_pooling(o: Options, data: Tensor) -> Tensor:
     height, width = (*o.output_size, *o.output_size, 1, 1)[:2]
     if height == width == 1:
-        return _widened(data).mean((2, 3), True).to(data.dtype)
-    return _averaged(_averaged(_widened(data), 3, width), 2, height).to(data.dtype)
+        return widened(data).mean((2, 3), True).to(data.dtype)
+    return _averaged(_averaged(widened(data), 3, width), 2, height).to(data.dtype)
