@@ -13,12 +13,12 @@ import mxops
 import mxops.gluon_compat as mx
 
 from ranks import Ranks, given, hooked, random_gradients
-from workloads import assert_flat, every_operator
+from workloads import assert_flat, every_operator, in_a_fresh_process
 
 pytestmark = pytest.mark.slow
 
 
-def test_operators():
+def operator_calls():
     def refused():
         with pytest.raises(IndexError):
             mxops.topk(torch.ones(2), 1, 5)
@@ -31,8 +31,11 @@ def test_operators():
     assert_flat(lambda: next(calls)(), 100_000)
 
 
-@pytest.mark.parametrize("hybridize", [False, True])
-def test_gluon_steps(hybridize):
+def test_operators():
+    in_a_fresh_process(operator_calls)
+
+
+def gluon_steps(hybridize):
     net, nn = mx.gluon.nn.HybridSequential(), mx.gluon.nn
     net.add(nn.Dense(32, "relu"), nn.BatchNorm(), nn.Dropout(0.2), nn.Dense(4))
     net.initialize()
@@ -54,6 +57,11 @@ def test_gluon_steps(hybridize):
     assert_flat(step, 2000)
 
 
+@pytest.mark.parametrize("hybridize", [False, True])
+def test_gluon_steps(hybridize):
+    in_a_fresh_process(gluon_steps, hybridize)
+
+
 def ddp_steps():
     model, _ = hooked(module := given())
     gradients = random_gradients(module, 0)
@@ -66,7 +74,7 @@ def test_ddp_steps():
     ranks.close()
 
 
-def test_loader_epochs_that_are_finished_or_left():
+def loader_epochs():
     data = mx.gluon.data.ArrayDataset(np.ones((64, 500), "float32"), np.arange(64)).transform_first(
         lambda x: x + 1
     )
@@ -76,6 +84,10 @@ def test_loader_epochs_that_are_finished_or_left():
         assert all(x.shape == (8, 500) for x, _ in itertools.islice(loader, next(lengths)))
 
     assert_flat(epoch, 100)
+
+
+def test_loader_epochs_that_are_finished_or_left():
+    in_a_fresh_process(loader_epochs)
 
 
 @pytest.mark.parametrize("ctrl_c", [True, False], ids=["ctrl-c", "kill"])
