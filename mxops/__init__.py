@@ -5,8 +5,11 @@ from typing import TYPE_CHECKING
 
 from mxops import nn
 from mxops._accelerate import Acceleration, accelerate
+from mxops._hybridize.explain import explain
+from mxops._hybridize.hybridize import hybridize
 from mxops._memory import kept_memory, release_memory
 from mxops._quantize.quantize import quantize
+from mxops.ops import _fused  # noqa: F401 - for its formulas
 from mxops.ops.attention import attention
 from mxops.ops.broadcast import (
     broadcast_add,
@@ -56,9 +59,11 @@ __all__ = [
     "csr_sum",
     "dequantize_2bit",
     "dropout",
+    "explain",
     "fast_exp",
     "fast_log_softmax",
     "fast_softmax",
+    "hybridize",
     "kept_memory",
     "nn",
     "quantize",

@@ -36,6 +36,12 @@ MXOPS_INLINE Pair tanh(Pair x) {
   });
 }
 
+MXOPS_INLINE Pair sigmoid(Pair x) {
+  const Pair decay = exp_nonpositive(each(x, [](Floats v) { return -abs(v); }));
+  return Pair::of(
+      [&](int i) { return (x.part[i] > 0 ? splat(1.0f) : decay.part[i]) / (1.0f + decay.part[i]); });
+}
+
 // A GELU is x times the share of a symmetric distribution that lies below x.
 struct Distribution {
   Pair tail, density;  // the share beyond |x|, which keeps its relative precision
@@ -97,8 +103,17 @@ void apply_function(const Pointwise& args) {
   if (args.function == Function::tanh) return apply<T>(args, [](Pair x) { return tanh(x); });
   if (args.function == Function::sqrt)
     return apply<T>(args, [](Pair x) { return each(x, [](Floats v) { return sqrt(v); }); });
-  const Pair floor = Lanes::splat(args.function == Function::relu ? 0 : -__builtin_inff());
-  apply<T>(args, [floor](Pair x) { return Lanes::max(floor, x); });
+  if (args.function == Function::silu || args.function == Function::quick_gelu) {
+    const Pair slope = Lanes::splat(args.function == Function::silu ? 1 : 1.702f);
+    return apply<T>(args, [slope](Pair x) { return x * sigmoid(x * slope); });
+  }
+  if (args.function == Function::hardswish) {
+    return apply<T>(args, [](Pair x) {
+      return each(x, [](Floats v) { return v * min(splat(6.0f), max(Floats{}, v + 3.0f)) / 6.0f; });
+    });
+  }
+  const Floats least = splat(floor_of(args.function)), most = splat(ceiling_of(args.function));
+  apply<T>(args, [=](Pair x) { return each(x, [=](Floats v) { return min(most, max(least, v)); }); });
 }
 
 }  // namespace

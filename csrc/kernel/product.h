@@ -17,11 +17,13 @@ struct Matrices {
   }
 };
 
-// From sums to the result: activation(alpha sum + beta bias), rounded once.
+// From sums to the result: activation(alpha sum + beta bias + residual) gate, rounded once.
 struct Epilogue {
   float alpha = 1, beta = 1;
   Matrices bias{};  // with a column stride of 0 or 1; its data may be null
   Function activation = Function::identity;
+  const void *residual = nullptr, *gate = nullptr;  // laid out as the result
+  int64_t pitch = 0;  // between the result's rows, if they have gaps. Not for `Product::Method::blocked`.
 };
 
 // The epilogue of a b, which is summed in float32. No size is 0, and the type is not float64.

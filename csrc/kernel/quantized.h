@@ -26,6 +26,10 @@ struct QuantizedMatrix {
   MXOPS_INLINE uint8_t* codes_of(int64_t row) const {
     return codes + 4 * (place(row) * bits + row % kPanelRows);
   }
+  // `first` starts a panel.
+  MXOPS_INLINE QuantizedMatrix some_rows(int64_t first, int64_t count) const {
+    return {bits, count, columns, codes_of(first), scales_of(first), centres, spreads};
+  }
 };
 
 // From contiguous, finite weights that are not float64. Every processor gives the same bytes.

@@ -51,6 +51,12 @@ Objection product(DType dtype, ProductShape shape) {
   return needs({{wins_large, kNoGain}, {has_long_sums || is_large, kTooSmall}});
 }
 
+Objection fused_layer(DType dtype, int64_t rows) {
+  const bool wins = dtype == DType::float32 ? has_wide_vectors()
+                                            : wins_large_products(dtype) || (rows <= 4 && has_wide_vectors());
+  return needs({{wins, kNoGain}});
+}
+
 Objection zero_lines(ProductShape shape) {
   return needs({{std::min({shape.rows, shape.columns, shape.depth}) >= 64, kTooSmall}});
 }
@@ -91,6 +97,18 @@ Objection scatter(int64_t table_rows, int64_t entries, int64_t width) {
 Product::Method product_method(ProductShape shape) {
   return std::min(shape.rows, shape.columns) <= Product::kThin ? Product::Method::thin
                                                                : Product::Method::blocked;
+}
+
+bool convolves_layer(int64_t rows) { return rows > 8; }
+
+// Winograd's transforms are repaid by enough channels, and that of the weights by enough pixels. The batch
+// has no say, so that an image's result does not depend on it.
+Convolution::Method convolution_method(const Images& x, int64_t filters) {
+  const auto suits = [](Window w) {
+    return w.taps == 3 && w.stride == 1 && w.dilation == 1 && w.outputs() >= 6;
+  };
+  const bool wins = suits(x.down) && suits(x.across) && std::min(x.channels, filters) >= 16;
+  return wins ? Convolution::Method::winograd : Convolution::Method::direct;
 }
 
 // Some processors list a cache that many cores share.

@@ -2,6 +2,7 @@
 // run time, so results repeat. What a kernel cannot do at all is for its caller to check.
 #pragma once
 
+#include "kernel/convolution.h"
 #include "kernel/product.h"
 
 namespace mxops {
@@ -20,6 +21,8 @@ struct ProductShape {
   int64_t batch, rows, columns, depth;
 };
 Objection product(DType dtype, ProductShape shape);
+// For a layer of a hybridized model, whose epilogue saves torch's further passes.
+Objection fused_layer(DType dtype, int64_t rows);
 Objection zero_lines(ProductShape shape);
 // Without dropout. With it, torch has no fused kernel, and ours always wins.
 Objection attention(DType dtype, int64_t queries);
@@ -36,6 +39,10 @@ Objection scatter(int64_t table_rows, int64_t entries, int64_t width);
 // Which of ours, and how it is tuned.
 
 Product::Method product_method(ProductShape shape);
+// Whether a float32 layer with so many rows is best taken as a convolution with one tap.
+bool convolves_layer(int64_t rows);
+// For one group of channels.
+Convolution::Method convolution_method(const Images& x, int64_t filters);
 // Of an operand that is to stay in the second cache while the other passes over it.
 int64_t resident_block_bytes();
 // Whether a result is large enough to be written past the cache.

@@ -2,20 +2,12 @@
 
 #include <ATen/ExpandUtils.h>
 
-#include "kernel/attention.h"
 #include "ops/common.h"
 
 namespace mxops::ops::attention {
 namespace {
 
 int64_t stride_of(const Tensor& x, int64_t dim) { return x.size(dim) == 1 ? 0 : x.stride(dim); }
-
-Heads heads_of(const Tensor& x) {
-  if (!x.defined()) return {};
-  return {const_cast<void*>(x.const_data_ptr()), stride_of(x, 0), stride_of(x, 1), stride_of(x, 2)};
-}
-
-Tensor with_contiguous_features(const Tensor& x) { return x.stride(3) == 1 ? x : x.contiguous(); }
 
 Inputs readable(Inputs inputs) {
   for (Tensor* x : {&inputs.query, &inputs.key, &inputs.value}) *x = with_contiguous_features(*x);
@@ -55,6 +47,13 @@ Attention arguments(const Inputs& inputs, const Tensor& result, const Tensor& st
 }
 
 }  // namespace
+
+Heads heads_of(const Tensor& x) {
+  if (!x.defined()) return {};
+  return {const_cast<void*>(x.const_data_ptr()), stride_of(x, 0), stride_of(x, 1), stride_of(x, 2)};
+}
+
+Tensor with_contiguous_features(const Tensor& x) { return x.stride(3) == 1 ? x : x.contiguous(); }
 
 bool Inputs::are_valid() const {
   const at::ScalarType type = query.scalar_type();

@@ -1,9 +1,14 @@
 // The step from attention's tensors to its kernels, for our operator and for the stand-ins.
 #pragma once
 
+#include "kernel/attention.h"
 #include "ops/handles.h"
 
 namespace mxops::ops::attention {
+
+// Of a 4-D tensor, or of an undefined one.
+Heads heads_of(const Tensor& x);
+Tensor with_contiguous_features(const Tensor& x);
 
 // All are on the CPU and 4-D. The mask may be undefined, and broadcasts to (batch, heads, queries, keys).
 struct Inputs {

@@ -36,8 +36,8 @@ Tensor kernel(const Tensor& x, std::string_view name, const OptionalTensor& grad
 }  // namespace
 
 Function function_called(const char* op, std::string_view name) {
-  constexpr std::array<std::string_view, 6> kNames = {"identity", "relu", "sqrt",
-                                                      "tanh",     "gelu", "gelu_tanh"};
+  constexpr std::array<std::string_view, 10> kNames = {
+      "identity", "relu", "sqrt", "tanh", "gelu", "gelu_tanh", "quick_gelu", "silu", "relu6", "hardswish"};
   const auto found = std::ranges::find(kNames, name);
   MXOPS_CHECK(found != kNames.end(), op, "expected one of ", c10::Join(", ", kNames), ", got '", name, "'");
   return Function(found - kNames.begin());

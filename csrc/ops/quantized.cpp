@@ -1,6 +1,6 @@
 // Weights of 8 or 4 bits, as `codes`, `scales`, and a `profile` of the columns' centres and spreads. They are
 // constants: gradients reach only the other inputs.
-#include "kernel/quantized.h"
+#include "ops/quantized.h"
 
 #include <ATen/ops/arange.h>
 
@@ -18,39 +18,6 @@ constexpr int64_t kBlock = QuantizedMatrix::kBlock, kPanelRows = QuantizedMatrix
 at::ScalarType kernel_type(at::ScalarType type) { return type == at::kDouble ? at::kFloat : type; }
 Tensor readable(const Tensor& x) {
   return (x.scalar_type() == at::kDouble ? x.to(at::kFloat) : x).contiguous();
-}
-
-void check_matrix(const char* op, const Tensor& codes, const Tensor& scales, const Tensor& profile,
-                  int64_t rows, int64_t columns) {
-  check_strided(op, "codes", codes);
-  check_strided(op, "scales", scales);
-  check_same_device(op, "codes and scales", codes, scales);
-  const int64_t panels = ceil_div(rows, kPanelRows), blocks = ceil_div(columns, kBlock);
-  const int64_t bits = codes.dim() == 5 && codes.size(2) == 4 ? 4 : 8;
-  MXOPS_CHECK(
-      rows > 0 && columns > 0 && codes.scalar_type() == at::kByte && scales.scalar_type() == at::kBFloat16 &&
-          codes.sizes().equals({panels, blocks, bits, kPanelRows, 4}) &&
-          scales.sizes().equals({panels, blocks, kPanelRows}),
-      op, "expected the uint8 codes and bfloat16 scales of a ", rows, " by ", columns, " matrix, got ",
-      dtype_name(codes), " ", codes.sizes(), " and ", dtype_name(scales), " ", scales.sizes());
-  check_strided(op, "profile", profile);
-  check_same_device(op, "codes and profile", codes, profile);
-  MXOPS_CHECK(profile.scalar_type() == at::kFloat && profile.sizes().equals({2, blocks * kBlock}), op,
-              "expected a float32 profile of shape [2, ", blocks * kBlock, "], got ", dtype_name(profile),
-              " ", profile.sizes());
-}
-
-// All are contiguous.
-QuantizedMatrix matrix_of(const Tensor& codes, const Tensor& scales, const Tensor& profile, int64_t rows,
-                          int64_t columns) {
-  float* centres = const_cast<float*>(profile.const_data_ptr<float>());
-  return {int(codes.size(2)),
-          rows,
-          columns,
-          const_cast<uint8_t*>(codes.const_data_ptr<uint8_t>()),
-          static_cast<BFloat16*>(const_cast<void*>(scales.const_data_ptr())),
-          centres,
-          centres + profile.size(1)};
 }
 
 // The search for scales has no formula: other devices go through the CPU, and so get the same bytes.
@@ -186,6 +153,38 @@ Tensor linear_autograd(c10::DispatchKeySet keys, const Tensor& x, const Tensor& 
 }
 
 }  // namespace
+
+void check_matrix(const char* op, const Tensor& codes, const Tensor& scales, const Tensor& profile,
+                  int64_t rows, int64_t columns) {
+  check_strided(op, "codes", codes);
+  check_strided(op, "scales", scales);
+  check_same_device(op, "codes and scales", codes, scales);
+  const int64_t panels = ceil_div(rows, kPanelRows), blocks = ceil_div(columns, kBlock);
+  const int64_t bits = codes.dim() == 5 && codes.size(2) == 4 ? 4 : 8;
+  MXOPS_CHECK(
+      rows > 0 && columns > 0 && codes.scalar_type() == at::kByte && scales.scalar_type() == at::kBFloat16 &&
+          codes.sizes().equals({panels, blocks, bits, kPanelRows, 4}) &&
+          scales.sizes().equals({panels, blocks, kPanelRows}),
+      op, "expected the uint8 codes and bfloat16 scales of a ", rows, " by ", columns, " matrix, got ",
+      dtype_name(codes), " ", codes.sizes(), " and ", dtype_name(scales), " ", scales.sizes());
+  check_strided(op, "profile", profile);
+  check_same_device(op, "codes and profile", codes, profile);
+  MXOPS_CHECK(profile.scalar_type() == at::kFloat && profile.sizes().equals({2, blocks * kBlock}), op,
+              "expected a float32 profile of shape [2, ", blocks * kBlock, "], got ", dtype_name(profile),
+              " ", profile.sizes());
+}
+
+QuantizedMatrix matrix_of(const Tensor& codes, const Tensor& scales, const Tensor& profile, int64_t rows,
+                          int64_t columns) {
+  float* centres = const_cast<float*>(profile.const_data_ptr<float>());
+  return {int(codes.size(2)),
+          rows,
+          columns,
+          const_cast<uint8_t*>(codes.const_data_ptr<uint8_t>()),
+          static_cast<BFloat16*>(const_cast<void*>(scales.const_data_ptr())),
+          centres,
+          centres + profile.size(1)};
+}
 
 TORCH_LIBRARY_FRAGMENT(mxops, m) {
   m.def("_quantize_weight(Tensor weight, int bits) -> (Tensor codes, Tensor scales, Tensor profile)");

@@ -17,7 +17,11 @@ constexpr size_t kLeastBytes = 128 << 10;       // malloc reuses smaller blocks 
 constexpr size_t kMostBytes = size_t{1} << 46;  // rounding a larger size could overflow
 constexpr size_t kHugePage = PagePool::kHugePage;
 
+constexpr size_t kWorkspaceCap = 256 << 20;
+
 std::atomic<size_t> cap = 0;
+std::atomic<bool> is_for_workspaces = false;  // the cap is theirs alone
+thread_local int workspaces = 0;
 PagePool& pool = *new PagePool;  // never destroyed, since tensors may outlive this library
 
 std::unique_lock<std::mutex> lock_pool() { return std::unique_lock(fork_safe_mutex<PagePool>()); }
@@ -153,6 +157,16 @@ void after_fork_in_child() {
   release();
 }
 
+// It stays installed: oneDNN frees through whichever allocator is current by then. One that the program has
+// installed takes precedence.
+void install() {
+  if (c10::GetCPUAllocator() != c10::GetDefaultCPUAllocator()) return;
+  fork_safe_mutex<PagePool>();  // whose handlers have to run first
+  [[maybe_unused]] static const int handlers =
+      pthread_atfork(nullptr, after_fork_in_parent, after_fork_in_child);
+  c10::SetCPUAllocator(allocator());
+}
+
 }  // namespace
 
 c10::Allocator* allocator() {
@@ -161,23 +175,30 @@ c10::Allocator* allocator() {
 }
 
 bool serves(size_t bytes) {
-  return kLeastBytes <= bytes && bytes <= kMostBytes && cap.load(std::memory_order_relaxed);
+  return kLeastBytes <= bytes && bytes <= kMostBytes && cap.load(std::memory_order_relaxed) &&
+         (!is_for_workspaces.load(std::memory_order_relaxed) || workspaces);
 }
 
 void set_cap(size_t bytes) {
-  // It stays installed: oneDNN frees through whichever allocator is current by then. One that the program
-  // has installed takes precedence.
-  if (bytes && c10::GetCPUAllocator() == c10::GetDefaultCPUAllocator()) {
-    fork_safe_mutex<PagePool>();  // whose handlers have to run first
-    [[maybe_unused]] static const int handlers =
-        pthread_atfork(nullptr, after_fork_in_parent, after_fork_in_child);
-    c10::SetCPUAllocator(allocator());
-  }
+  if (bytes) install();
   const auto lock = lock_pool();
+  is_for_workspaces = false;
   pool.shrink_to(cap = bytes);
   heed_limits();
   if (!cap) pool.forget_peak();
 }
+
+Workspace::Workspace() {
+  ++workspaces;
+  if (cap || is_for_workspaces) return;
+  install();
+  const auto lock = lock_pool();
+  if (cap) return;
+  is_for_workspaces = true, cap = kWorkspaceCap;
+  heed_limits();
+}
+
+Workspace::~Workspace() { --workspaces; }
 
 size_t kept_bytes() {
   const auto lock = lock_pool();

@@ -15,7 +15,7 @@ LAYERS = [
     {"cpu", "cuda"},
     {"runtime"},
     {"ops"},
-    {"accelerate"},
+    {"accelerate", "hybridize"},
     {"bindings.cpp"},
 ]
 LEVELS = {folder: level for level, folders in enumerate(LAYERS) for folder in folders}

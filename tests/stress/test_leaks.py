@@ -13,12 +13,20 @@ import mxops
 import mxops.gluon_compat as mx
 
 from ranks import Ranks, given, hooked, random_gradients
-from workloads import assert_flat, every_operator, in_a_fresh_process
+from workloads import assert_flat, every_operator
 
 pytestmark = pytest.mark.slow
 
 
+def in_a_fresh_process(function, *args):
+    """The heap that other tests leave has holes, and the system fills them in its own time."""
+    with contextlib.closing(Ranks(1)) as ranks:
+        ranks.run(function, *args)
+
+
 def operator_calls():
+    torch.set_num_threads(2)
+
     def refused():
         with pytest.raises(IndexError):
             mxops.topk(torch.ones(2), 1, 5)

@@ -1,9 +1,7 @@
 """Every operator in one call, and long loops that must leave the process as they found it."""
 
 import gc
-import multiprocessing
 import os
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -73,9 +71,3 @@ def assert_flat(step, steps):
     print(f"over {steps} steps: {growth}")
     assert growth.megabytes < 3 and max(growth[1:]) <= 0, growth
     return growth
-
-
-def in_a_fresh_process(function, *args):
-    """The heap that other tests leave has holes, and the system fills them in its own time."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *args).result()

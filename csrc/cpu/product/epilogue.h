@@ -11,10 +11,13 @@ inline constexpr int kActivatedAtOnce = 256;
 
 // Changes `values` too.
 template <class T>
-__attribute__((noinline)) void write_activated(Function activation, float* values, int64_t count, T* to) {
+__attribute__((noinline)) void write_activated(Function activation, float* values, int64_t count,
+                                               const T* gate, T* to) {
   run(Target{}, Pointwise{DType::float32, activation, count, values, nullptr, values});
-  for_each_vector<T>(0, count,
-                     [&](int64_t j, auto extent) { store(to + j, load(values + j, extent), extent); });
+  for_each_vector<T>(0, count, [&](int64_t j, auto extent) {
+    const Floats value = load(values + j, extent);
+    store(to + j, gate ? value * load(gate + j, extent) : value, extent);
+  });
 }
 
 // Writes `count` elements of one row from `column` on. `sum_at(j, extent)` gives their sums.
@@ -22,15 +25,19 @@ template <class T>
 MXOPS_INLINE void write_result(const auto& args, int64_t batch, int64_t row, int64_t column, int64_t count,
                                auto sum_at) {
   const Epilogue& epilogue = args.epilogue;
-  T* to = static_cast<T*>(args.result) + (batch * args.rows + row) * args.columns + column;
+  const int64_t place = (batch * args.rows + row) * (epilogue.pitch ? epilogue.pitch : args.columns) + column;
+  const auto beside = [&](const void* all) { return all ? static_cast<const T*>(all) + place : nullptr; };
+  const T *residual = beside(epilogue.residual), *gate = beside(epilogue.gate);
+  T* to = static_cast<T*>(args.result) + place;
   const Floats alpha = splat(epilogue.alpha), beta = splat(epilogue.beta);
   const T* bias = epilogue.bias.data ? epilogue.bias.at<T>(batch, row, column) : nullptr;
   const bool varies = bias && epilogue.bias.column_stride;
   const Floats constant = bias ? beta * load_one(bias) : Floats{};
   const auto value_at = [&](int64_t j, auto extent) {
-    return fma(sum_at(j, extent), alpha, varies ? beta * load(bias + j, extent) : constant);
+    const Floats value = fma(sum_at(j, extent), alpha, varies ? beta * load(bias + j, extent) : constant);
+    return residual ? value + load(residual + j, extent) : value;
   };
-  if (epilogue.activation == Function::identity) {
+  if (epilogue.activation == Function::identity && !gate) {
     return for_each_vector<T>(0, count,
                               [&](int64_t j, auto extent) { store(to + j, value_at(j, extent), extent); });
   }
@@ -39,7 +46,7 @@ MXOPS_INLINE void write_result(const auto& args, int64_t batch, int64_t row, int
     float values[kActivatedAtOnce];
     for_each_vector<T>(first, end,
                        [&](int64_t j, auto extent) { store(values + (j - first), value_at(j, extent)); });
-    write_activated(epilogue.activation, values, end - first, to + first);
+    write_activated(epilogue.activation, values, end - first, gate ? gate + first : nullptr, to + first);
   }
 }
 

@@ -1,0 +1,34 @@
+"""The pass itself."""
+
+import torch
+from torch.fx import Graph
+
+from mxops._fusion import nodes
+from mxops._fusion.layers import join_layers
+from mxops._fusion.matching import matches_at
+from mxops._fusion.patterns import GROWING_CACHE, RULES, Rule
+
+_KERNELS_TAKE = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def fuse(graph: Graph, grows_caches: bool = False) -> None:
+    """For a graph from `trace`. `restore_layouts` has to follow."""
+    writes = 0
+    for node in graph.nodes:
+        node.meta["writes before"] = writes
+        writes += bool(nodes.written_by(node))
+    for rule in [*RULES, *[GROWING_CACHE] * grows_caches]:
+        _apply(rule, graph)
+    join_layers(graph)
+    nodes.remove_dead(graph)
+
+
+def _apply(rule: Rule, graph: Graph) -> None:
+    for root in list(graph.nodes):
+        if nodes.dtype_of(root) not in _KERNELS_TAKE or not root.users:
+            continue
+        for found in matches_at(rule.pattern, root):
+            if 0 not in nodes.shape_of(root) and (result := rule.replace(root, **found)) is not None:
+                root.replace_all_uses_with(result)
+                nodes.erase_unused(root)
+                break

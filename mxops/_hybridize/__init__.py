@@ -1,0 +1,1 @@
+"""`mxops.hybridize`. docs/architecture.md describes its parts."""

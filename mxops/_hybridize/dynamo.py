@@ -1,0 +1,104 @@
+"""One call of a function, captured by Dynamo. All the private names of it that we use are here.
+
+torch.compile would keep the result on the function's code, which all models share, and enter it through a
+frame hook that costs as much as a small block. So we hold the guards and the rewritten function ourselves.
+"""
+
+import contextlib
+import functools
+import gc
+import re
+import types
+import warnings
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch._dynamo.convert_frame import compile_lock, fullgraph_capture
+from torch._dynamo.utils import dynamo_timed, get_metrics_context
+from torch.fx.experimental import _config as shape_config
+
+from mxops._fusion.nodes import Uncapturable
+from mxops._hybridize.program import Program
+
+_SETTINGS = {
+    "assume_static_by_default": False,
+    "automatic_dynamic_shapes": False,
+    "specialize_float": True,
+    "record_runtime_overhead": False,
+    "trace_numpy": False,  # which would give torch's answers for numpy's
+    # Each of these would let some change go unseen.
+    "skip_nnmodule_hook_guards": False,
+    "skip_tensor_guards_with_matching_dict_tags": False,
+    "use_recursive_dict_tags_for_guards": False,
+    "skip_no_tensor_aliasing_guards_on_parameters": False,
+}
+lock = compile_lock
+
+
+class Captured:
+    """`run(*values)` does what the function did, for any values that `admits` by their names."""
+
+    admits: Callable[[dict[str, Any]], bool]
+    run: Callable[..., Any]
+
+    def __init__(
+        self,
+        function: Any,
+        values: Sequence[Any],
+        free_attributes: Sequence[str],
+        lower: Callable[[Callable[..., Any], Sequence[Any]], Program],
+    ) -> None:
+        # Dynamo leaves names in the function's globals.
+        scope = dict(function.__globals__)
+        own = types.FunctionType(function.__code__, scope)
+        with _capturing(free_attributes):
+            output = fullgraph_capture(own, tuple(values))
+            if (found := output.backend_input) is None:
+                raise Uncapturable("it computes nothing")
+            fakes = [node.meta["example_value"] for node in found.graph_module.graph.find_nodes(op="placeholder")]
+            with next((x.fake_mode for x in fakes if isinstance(x, torch.Tensor)), found.fake_mode):
+                self.program = lower(found.graph_module.forward, fakes)
+            # Only now, since lowering may have assumed more about the sizes.
+            guards = output.graph_capture_output.build_guards(own.__code__)
+        # Python 3.11 crashes when it specializes a call of a builtin with more than 255 arguments.
+        scope[found.backend_id] = functools.partial(self.program.run)
+        self.run = types.FunctionType(output.graph_capture_output.bytecode, scope)
+        self._guards, self.admits = guards.guard_manager, guards.guard_manager.root.check
+        # Guards know some objects by their address, which another may take.
+        me = weakref.ref(self)
+        guarded = [each for reference in guards._weakrefs.values() if (each := reference()) is not None]
+        self._watched = [weakref.ref(each, lambda _: _retire(me())) for each in guarded]
+
+
+def _retire(captured: Captured | None) -> None:
+    if captured:
+        captured.admits = lambda _: False
+
+
+@contextlib.contextmanager
+def _capturing(free_attributes: Sequence[str]) -> Iterator[None]:
+    sources = ",".join(rf".*\.{re.escape(name)}$" for name in free_attributes)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore")
+        stack.enter_context(torch._dynamo.config.patch(_SETTINGS))
+        stack.enter_context(torch.compiler.config.patch(dynamic_sources=sources))  # type: ignore[attr-defined]
+        stack.enter_context(shape_config.patch(use_duck_shape=False))  # type: ignore[attr-defined]
+        stack.enter_context(get_metrics_context())
+        stack.enter_context(dynamo_timed("mxops.hybridize"))
+        if gc.isenabled():  # it would take a quarter of the time
+            gc.disable()
+            stack.callback(gc.enable)
+        yield
+
+
+def reason_for(error: Exception) -> str:
+    if isinstance(error, Uncapturable):
+        return str(error)
+    import os, traceback
+    if os.environ.get("HDEBUG"): traceback.print_exception(error)
+    frames = getattr(error, "real_stack", None)
+    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    return f"{(str(error).strip() or type(error).__name__).splitlines()[0]}{place}"

@@ -1,0 +1,63 @@
+"""What became of each part of a hybridized model."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+
+from torch import Tensor, nn
+
+from mxops._hybridize.hybridize import region_of
+from mxops._hybridize.region import Region
+
+_FUSED = {
+    "_linears": "linear",
+    "_convolve": "convolution",
+    "_normalize": "norm",
+    "_rotate": "rotary",
+    "_attend": "attention",
+    "_append": "growing cache",
+}
+
+
+def explain(model: nn.Module) -> str:
+    """Tells which parts of a hybridized `model` ran in bulk in their last call, and why the others did not."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"mxops.explain: expected an nn.Module, got {type(model).__name__}")
+    if not any(map(region_of, model.modules())):
+        return "This model is not hybridized."
+    parts = list(_parts(model, "", set()))
+    lines = Counter(
+        f"{re.sub(r'(?<![^.])[0-9]+(?![^.])', '*', name) or 'the model'} ({type(region.module).__name__}{{}}): {_story(region)}"
+        for name, region in parts
+    )
+    in_bulk = _size([region.module for _, region in parts if region.reason is None])
+    share = in_bulk / total if (total := _size([model])) else float(any(not region.reason for _, region in parts))
+    rows = [line.replace("{}", f", {count} times" * (count > 1), 1) for line, count in lines.items()]
+    return "\n".join([f"{share:.0%} of the weights are in captured modules.", *rows])
+
+
+def _parts(module: nn.Module, name: str, seen: set[nn.Module]) -> Iterator[tuple[str, Region]]:
+    """The outermost that were captured, and those around them that were called."""
+    seen.add(module)
+    region = region_of(module)
+    if region and (region.reason != region.NOT_CALLED or not name):
+        yield name, region
+    for inner, child in module.named_children() if not region or region.reason else ():
+        if child not in seen:
+            yield from _parts(child, f"{name}.{inner}".removeprefix("."), seen)
+
+
+def _size(modules: list[nn.Module]) -> int:
+    weights: set[Tensor] = {each for module in modules for each in (*module.parameters(), *module.buffers())}
+    return sum(each.numel() * each.element_size() for each in weights if not nn.parameter.is_lazy(each))
+
+
+def _story(region: Region) -> str:
+    if region.reason:
+        return f"runs in Python: {region.reason}"
+    program, count = region.captures[0].program, len(region.captures)
+    fused = ", ".join(f"{times} {name}" for key, name in _FUSED.items() if (times := program.operators[key]))
+    return (
+        f"captured {'once' if count == 1 else f'{count} times'}; {program.traced} operators became "
+        f"{program.operators.total()}{f' ({fused})' * bool(fused)}{f'; {program.remark}' * bool(program.remark)}"
+    )

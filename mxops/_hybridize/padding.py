@@ -1,0 +1,2 @@
+def skip_padding(graph):
+    return None

@@ -1,0 +1,105 @@
+"""What stands in for a module's call: it runs a capture if one admits the call, and otherwise the module."""
+
+import weakref
+from collections.abc import Hashable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from mxops._loader import native
+
+if TYPE_CHECKING:
+    from mxops._hybridize.capture import Capture
+
+# A module whose calls keep differing, as one that counts them does, is captured no further.
+_MOST_UNUSED, _MOST_CAPTURES, _MOST_FAILURES = 6, 32, 4
+_Path = tuple[str, ...]
+DECLINED = object()
+
+
+class Kin:
+    """What modules of one structure have in common."""
+
+    def __init__(self, indices: list[_Path], length: int, stack: int, skips_padding: bool) -> None:
+        self.indices, self.length = indices, length  # where they keep their number, and its bound
+        self.stack = stack  # the most like blocks within one of them
+        self.skips_padding = skips_padding
+        self.captures: list[Capture] = []
+        self.failures: dict[Hashable, str] = {}  # by the kind of call
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Kin, (self.indices, self.length, self.stack, self.skips_padding)
+
+
+class Region:
+    NOT_CALLED = "it has not been called"
+
+    def __init__(self, module: nn.Module, kin: Kin) -> None:
+        self._module, self.kin = weakref.ref(module), kin
+        self.captures: list[Capture] = []  # those that have admitted a call of this module, the latest first
+        self.reason: str | None = self.NOT_CALLED  # why the last call was not captured
+        self._unused = 0
+        # `Module.compile` uses the first. Copies and pickles drop it, and get it back through the second.
+        vars(module).update(_compiled_call_impl=self, _replicate_for_data_parallel=self.replicate)
+
+    def remove(self, module: nn.Module) -> nn.Module:
+        del vars(module)["_compiled_call_impl"], vars(module)["_replicate_for_data_parallel"]
+        return module
+
+    def replicate(self) -> nn.Module:
+        """DataParallel's replicas would call the original."""
+        return self.remove(type(self.module)._replicate_for_data_parallel(self.module))
+
+    @property
+    def module(self) -> Any:
+        return self._module()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Region, (self.module, self.kin)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        module: Any = self._module()
+        if torch.compiler.is_dynamo_compiling():
+            return module._call_impl(*args, **kwargs)
+        if reason := native.objection_to_programs():
+            self.reason = reason
+            return module._call_impl(*args, **kwargs)
+        captures = self.captures
+        for capture in captures:
+            if (result := capture.run(module, args, kwargs)) is not DECLINED:
+                self.reason, self._unused = None, 0
+                if capture is not captures[0]:
+                    self.captures = [capture, *(each for each in captures if each is not capture)]
+                return result
+        return self._call_anew(module, args, kwargs, captures)
+
+    def _call_anew(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], tried: "list[Capture]") -> Any:
+        kin, kind = self.kin, (len(args), *kwargs)
+        tried, failure = list(tried), None
+        while True:
+            for capture in [each for each in kin.captures if each not in tried]:
+                if (result := capture.run(module, args, kwargs)) is not DECLINED:
+                    self.captures, self.reason = [capture, *self.captures], None
+                    return result
+                tried.append(capture)
+            self.reason = kin.failures.get(kind) or self._why_no_more()
+            if self.reason or (failure := self._capture(module, args, kwargs, len(tried))):
+                break
+        result = module._call_impl(*args, **kwargs)
+        if failure:  # only now, since the fault may have been the arguments'
+            self.reason = kin.failures[kind] = failure
+        return result
+
+    def _why_no_more(self) -> str | None:
+        if self._unused >= _MOST_UNUSED or len(self.captures) >= _MOST_CAPTURES:
+            return "its calls keep differing in more than their sizes"
+        failures = self.kin.failures
+        return next(iter(failures.values())) if len(failures) >= _MOST_FAILURES else None
+
+    def _capture(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], known: int) -> str | None:
+        """Adds to the kin's captures, or says why not."""
+        from mxops._hybridize.capture import capture_into  # Dynamo takes seconds to import
+
+        self._unused += 1
+        return capture_into(self.kin, known, module, args, kwargs)
