@@ -7,6 +7,7 @@
 #include "accelerate/ledger.h"
 #include "accelerate/switch.h"
 #include "hybridize/program.h"
+#include "hybridize/witness.h"
 #include "machine/machine.h"
 #include "machine/policy.h"
 #include "ops/handles.h"
@@ -252,6 +253,7 @@ PyMethodDef methods[] = {
     {"release_memory", release_memory, METH_NOARGS, nullptr},
     {"unload_file_pages", unload_file_pages, METH_O, nullptr},
     {"new_program", hybridize::new_program, METH_VARARGS, nullptr},
+    {"new_witness", hybridize::new_witness, METH_O, nullptr},
     {"objection_to_programs", hybridize::objection_to_programs, METH_NOARGS, nullptr},
     {"trim_heap", trim_heap, METH_NOARGS, nullptr},
     {},

@@ -8,9 +8,10 @@ from torch import nn
 
 from mxops._hybridize import places
 from mxops._hybridize.dynamo import Captured, lock, reason_for
-from mxops._hybridize.places import Path, Places, entry_of, holder_of, index_of
+from mxops._hybridize.places import Path, Places, entry_of
 from mxops._hybridize.program import program_of
 from mxops._hybridize.region import DECLINED, Kin
+from mxops._hybridize.witness import Witness
 
 
 
@@ -25,39 +26,63 @@ class Capture:
         containers: tuple[Path, ...],
         skips_padding: bool,
     ) -> None:
-        self._places = Places(indices[0], containers) if containers else None
+        self.places = Places(indices[0], containers) if containers else None
         values: list[Any] = [module, args, kwargs]
-        if self._places:
-            index, held = self._look_up(self._places, *values)
-            values += [self._places, [entry_of(each, index) for each in held]]
+        if self.places:
+            index, held = self.places.look_up(*values)
+            values += [self.places, [entry_of(each, index) for each in held]]
         function = places.call_with_views if containers else places.call
         lower = functools.partial(program_of, skips_padding=skips_padding)
-        self._captured = Captured(function, values, [path[-1] for path in indices], lower)
-        self.program = self._captured.program
+        self.captured = Captured(function, values, [path[-1] for path in indices], lower)
 
-    @staticmethod
-    def _look_up(own: Places, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, list[Any]]:
-        containers = [getattr(holder_of(path, args, kwargs), path[-1]) for path in own.containers]
-        return index_of(module, own.index), containers
+    def entrance(self) -> "Entrance":
+        return Entrance(self)
+
+
+class Entrance:
+    """One module's way into a capture."""
+
+    _LONGEST_WAIT = 256
+
+    def __init__(self, capture: Capture) -> None:
+        self.capture, self._captured, self._places = capture, capture.captured, capture.places
+        self._witness: Witness | None = None
+        # A new witness costs as much as many checks, so a module that keeps changing seldom gets one.
+        self._calls_to_wait = self._wait = 2
 
     def run(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         """The call's result, or DECLINED if nothing was done."""
-        captured, own = self._captured, self._places
+        captured, own, witness = self._captured, self._places, self._witness
         values = {"module": module, "args": args, "kwargs": kwargs}
-        if own is None:
-            return captured.run(module, args, kwargs) if captured.admits(values) else DECLINED
-        try:
-            index, containers = self._look_up(own, module, args, kwargs)
-            entries = [entry_of(each, index) for each in containers]
-        except (LookupError, AttributeError, TypeError):
+        if own:
+            try:
+                index, containers = own.look_up(module, args, kwargs)
+                entries = [entry_of(each, index) for each in containers]
+            except (LookupError, AttributeError, TypeError):
+                return DECLINED
+            values["places"], values["entries"] = own, entries
+        if witness and witness.sees_no_change():
+            if not captured.admits_arguments(values):
+                return DECLINED
+        elif not self._admits(module, values):
             return DECLINED
-        values["places"], values["entries"] = own, entries
-        if not captured.admits(values):
-            return DECLINED
+        if not own:
+            return captured.run(module, args, kwargs)
         result, assigned = captured.run(module, args, kwargs, own, entries)
         for number, entry in assigned:
             containers[number][index] = entry
         return result
+
+    def _admits(self, module: nn.Module, values: dict[str, Any]) -> bool:
+        self._witness = None
+        if not self._captured.admits(values):
+            return False
+        self._calls_to_wait -= 1
+        if self._calls_to_wait <= 0:
+            self._calls_to_wait = self._wait = min(4 * self._wait, self._LONGEST_WAIT)
+            witness = self._captured.trails.witness(module)
+            self._witness = witness if self._captured.admits(values) else None  # another thread may be at work
+        return True
 
 
 def capture_into(kin: Kin, known: int, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:

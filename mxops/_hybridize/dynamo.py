@@ -10,17 +10,18 @@ import gc
 import re
 import types
 import warnings
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch._dynamo.convert_frame import compile_lock, fullgraph_capture
+from torch._dynamo.hooks import Hooks
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch.fx.experimental import _config as shape_config
 
 from mxops._fusion.nodes import Uncapturable
 from mxops._hybridize.program import Program
+from mxops._hybridize.witness import Trails
 
 _SETTINGS = {
     "assume_static_by_default": False,
@@ -38,10 +39,10 @@ lock = compile_lock
 
 
 class Captured:
-    """`run(*values)` does what the function did, for any values that `admits` by their names."""
+    """`run(*values)` does what the function did, for any values that `admits` by their names.
 
-    admits: Callable[[dict[str, Any]], bool]
-    run: Callable[..., Any]
+    The first value is a module. Where a witness of `trails` vouches for it, `admits_arguments` is enough.
+    """
 
     def __init__(
         self,
@@ -61,20 +62,31 @@ class Captured:
             with next((x.fake_mode for x in fakes if isinstance(x, torch.Tensor)), found.fake_mode):
                 self.program = lower(found.graph_module.forward, fakes)
             # Only now, since lowering may have assumed more about the sizes.
-            guards = output.graph_capture_output.build_guards(own.__code__)
+            result = output.graph_capture_output
+            guards = result.build_guards(own.__code__)
+            self.trails = Trails(values[0], scope)
+            unwatched = Hooks(guard_filter_fn=lambda entries: [not _watch(each, self.trails) for each in entries])
+            self._on_arguments = result.build_guards(own.__code__, unwatched).guard_manager
+            self.trails.close()
         # Python 3.11 crashes when it specializes a call of a builtin with more than 255 arguments.
         scope[found.backend_id] = functools.partial(self.program.run)
-        self.run = types.FunctionType(output.graph_capture_output.bytecode, scope)
-        self._guards, self.admits = guards.guard_manager, guards.guard_manager.root.check
-        # Guards know some objects by their address, which another may take.
-        me = weakref.ref(self)
-        guarded = [each for reference in guards._weakrefs.values() if (each := reference()) is not None]
-        self._watched = [weakref.ref(each, lambda _: _retire(me())) for each in guarded]
+        self.run = types.FunctionType(result.bytecode, scope)
+        self._guards, self.admits_arguments = guards.guard_manager, self._on_arguments.root.check
+        # Dynamo takes a class's forward for fixed, and knows some objects by their address, which may be reused.
+        self._forwards = {type(each): type(each).forward for each in values[0].modules()}
+        self._guarded = list(guards._weakrefs.values())
+
+    def admits(self, values: dict[str, Any]) -> bool:
+        return (
+            self._guards.check(values)
+            and all(kind.forward is forward for kind, forward in self._forwards.items())
+            and all(each() is not None for each in self._guarded)
+        )
 
 
-def _retire(captured: Captured | None) -> None:
-    if captured:
-        captured.admits = lambda _: False
+def _watch(guard: Any, trails: Trails) -> bool:
+    other = getattr(guard.orig_guard.create_fn, "keywords", {}).get("source_b")
+    return trails.add(guard.guard_type, [guard.orig_guard.name, *([other.name] if other else [])])
 
 
 @contextlib.contextmanager

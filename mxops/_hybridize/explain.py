@@ -55,7 +55,7 @@ def _size(modules: list[nn.Module]) -> int:
 def _story(region: Region) -> str:
     if region.reason:
         return f"runs in Python: {region.reason}"
-    program, count = region.captures[0].program, len(region.captures)
+    program, count = region.entrances[0].capture.captured.program, len(region.entrances)
     fused = ", ".join(f"{times} {name}" for key, name in _FUSED.items() if (times := program.operators[key]))
     return (
         f"captured {'once' if count == 1 else f'{count} times'}; {program.traced} operators became "

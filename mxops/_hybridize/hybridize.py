@@ -40,9 +40,11 @@ def hybridize(model: _Model, active: bool = True, *, skip_padding: bool = False)
             alike[_structure(module, structures)][name] = module
     for blocks in alike.values():
         stack = _longest_stack(next(iter(blocks.values())), structures)
-        if stack > _LONGEST_STACK and not skip_padding:
+        # Only the whole model can show that padding reaches no result.
+        skips_padding = skip_padding and "" in blocks
+        if stack > _LONGEST_STACK and not skips_padding:
             continue
-        kin = Kin(find_indices(blocks), len(blocks), stack, skip_padding)
+        kin = Kin(find_indices(blocks), len(blocks), stack, skips_padding)
         for module in blocks.values():
             if module._compiled_call_impl is None:  # or torch.compile has it
                 Region(module, kin)

@@ -19,6 +19,10 @@ class Places(NamedTuple):
     index: Path
     containers: tuple[Path, ...]
 
+    def look_up(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, list[Any]]:
+        held = [getattr(holder_of(path, args, kwargs), path[-1]) for path in self.containers]
+        return index_of(module, self.index), held
+
 
 def find_indices(blocks: dict[str, nn.Module]) -> list[Path]:
     """The attributes that, in each of these like blocks, hold a number that is in the block's name."""
@@ -70,8 +74,8 @@ def entry_of(container: Any, index: int) -> tuple[Any, ...]:
 
 
 class _View:
-    def __init__(self, real: Any, index: int, entry: tuple[Any, ...]) -> None:
-        self.real, self.index, self.entry, self.is_written = real, index, entry, False
+    def __init__(self, length: int, index: int, entry: tuple[Any, ...]) -> None:
+        self.length, self.index, self.entry, self.is_written = length, index, entry, False
 
     def _own(self, index: Any) -> tuple[Any, ...]:
         if not isinstance(index, int) or index != self.index:
@@ -88,7 +92,7 @@ class _View:
 
 class _ListView(_View, list):  # type: ignore[type-arg,misc]
     def __len__(self) -> int:
-        return len(self.real)
+        return self.length
 
 
 class _DictView(_View, dict):  # type: ignore[type-arg]
@@ -123,10 +127,11 @@ def call_with_views(
     for path, entry in zip(places.containers, entries, strict=True):
         holder = holder_of(path, args, kwargs)
         real = getattr(holder, path[-1])
-        view = (_ListView if type(real) is list else _DictView if type(real) is dict else _give_up)(real, index, entry)
+        kind = _ListView if type(real) is list else _DictView if type(real) is dict else _give_up
+        view = kind(len(real) if kind is _ListView else 0, index, entry)
         setattr(holder, path[-1], view)
-        views.append((holder, path[-1], view))
+        views.append((holder, path[-1], real, view))
     result = call(module, args, kwargs)
-    for holder, name, view in views:
-        setattr(holder, name, view.real if getattr(holder, name) is view else _give_up())
-    return result, [(number, view.entry[0]) for number, (_, _, view) in enumerate(views) if view.is_written]
+    for holder, name, real, view in views:
+        setattr(holder, name, real if getattr(holder, name) is view else _give_up())
+    return result, [(number, view.entry[0]) for number, (*_, view) in enumerate(views) if view.is_written]

@@ -29,8 +29,9 @@ def program_of(function: Callable[..., Any], fake_inputs: Sequence[Any], skips_p
     graph, traced = module.graph, _operators_in(module).total()
     fuse(graph, grows_caches=True)
     _refuse_dequantized_products(graph)
-    restore_layouts(graph)
     remark = skip_padding(graph) if skips_padding else None
+    restore_layouts(graph)
+    nodes.remove_dead(graph)
     return Program(_assembled(module), traced, _operators_in(module), remark)
 
 

@@ -10,7 +10,7 @@ from torch import nn
 from mxops._loader import native
 
 if TYPE_CHECKING:
-    from mxops._hybridize.capture import Capture
+    from mxops._hybridize.capture import Capture, Entrance
 
 # A module whose calls keep differing, as one that counts them does, is captured no further.
 _MOST_UNUSED, _MOST_CAPTURES, _MOST_FAILURES = 6, 32, 4
@@ -37,7 +37,7 @@ class Region:
 
     def __init__(self, module: nn.Module, kin: Kin) -> None:
         self._module, self.kin = weakref.ref(module), kin
-        self.captures: list[Capture] = []  # those that have admitted a call of this module, the latest first
+        self.entrances: list[Entrance] = []  # those that have admitted a call, the latest first
         self.reason: str | None = self.NOT_CALLED  # why the last call was not captured
         self._unused = 0
         # `Module.compile` uses the first. Copies and pickles drop it, and get it back through the second.
@@ -65,22 +65,21 @@ class Region:
         if reason := native.objection_to_programs():
             self.reason = reason
             return module._call_impl(*args, **kwargs)
-        captures = self.captures
-        for capture in captures:
-            if (result := capture.run(module, args, kwargs)) is not DECLINED:
+        entrances = self.entrances
+        for entrance in entrances:
+            if (result := entrance.run(module, args, kwargs)) is not DECLINED:
                 self.reason, self._unused = None, 0
-                if capture is not captures[0]:
-                    self.captures = [capture, *(each for each in captures if each is not capture)]
+                if entrance is not entrances[0]:
+                    self.entrances = [entrance, *(each for each in entrances if each is not entrance)]
                 return result
-        return self._call_anew(module, args, kwargs, captures)
+        return self._call_anew(module, args, kwargs, [each.capture for each in entrances])
 
     def _call_anew(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], tried: "list[Capture]") -> Any:
-        kin, kind = self.kin, (len(args), *kwargs)
-        tried, failure = list(tried), None
+        kin, kind, failure = self.kin, (len(args), *kwargs), None
         while True:
             for capture in [each for each in kin.captures if each not in tried]:
-                if (result := capture.run(module, args, kwargs)) is not DECLINED:
-                    self.captures, self.reason = [capture, *self.captures], None
+                if (result := (entrance := capture.entrance()).run(module, args, kwargs)) is not DECLINED:
+                    self.entrances, self.reason = [entrance, *self.entrances], None
                     return result
                 tried.append(capture)
             self.reason = kin.failures.get(kind) or self._why_no_more()
@@ -92,7 +91,7 @@ class Region:
         return result
 
     def _why_no_more(self) -> str | None:
-        if self._unused >= _MOST_UNUSED or len(self.captures) >= _MOST_CAPTURES:
+        if self._unused >= _MOST_UNUSED or len(self.entrances) >= _MOST_CAPTURES:
             return "its calls keep differing in more than their sizes"
         failures = self.kin.failures
         return next(iter(failures.values())) if len(failures) >= _MOST_FAILURES else None

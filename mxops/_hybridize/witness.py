@@ -1,0 +1,169 @@
+"""A quick way past the guards on a module and on globals.
+
+Once the weights have flushed the caches, those guards take half as long as a small block's arithmetic. So when they
+have passed, every object that they read is noted, and until one of these changes they need not run again.
+"""
+
+import ast
+import enum
+import types
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from mxops._loader import native
+
+_Step = tuple[Any, ...]  # the step before it, a kind and a key; or ("L",) for the module, or ("G",)
+_IDENTITY = {"TYPE", "ID", "CLOSURE", "FUNCTION", "MODULE", "CLASS", "BUILTIN", "NONE", "BOOL", "TENSOR", "DICT_KEYS"}
+_SHALLOW = {f"{each}_MATCH" for each in _IDENTITY} | {
+    "DUPLICATE_INPUT",
+    "SEQUENCE_LENGTH",
+    "DICT_CONTAINS",
+    "DICT_NOT_CONTAINS",
+    "NOT_PRESENT_IN_GENERIC_DICT",
+    "EMPTY_NN_MODULE_HOOKS_DICT",
+}
+_CONSTANTS = (int, float, str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
+_FUNCTION_FIELDS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__globals__")
+
+
+class _Unwatchable(Exception):
+    pass
+
+
+class Witness(NamedTuple):
+    sees_no_change: Callable[[], bool]
+    kept: list[Any]  # what is compared by its address, which must not be used again
+
+
+class Trails:
+    """The ways from a module, or from the globals, to what some guards read."""
+
+    def __init__(self, module: Any, scope: dict[str, Any]) -> None:
+        self._scope, self._ends = scope, set[_Step]()
+        self._first_walk = _Walk(module, scope)
+
+    def add(self, kind: str, names: Iterable[str]) -> bool:
+        """Returns whether a witness can stand in for this guard."""
+        try:
+            ends = [_parsed(ast.parse(name, mode="eval").body) for name in names]
+            values = [self._first_walk.to(end) for end in ends]
+        except (_Unwatchable, SyntaxError, LookupError):
+            return False
+        if kind in ("EQUALS_MATCH", "CONSTANT_MATCH"):
+            is_watched = all(map(_is_constant, values))
+        elif kind in ("SEQUENCE_LENGTH", "DICT_KEYS_MATCH", "DICT_CONTAINS", "DICT_NOT_CONTAINS"):
+            is_watched = all(isinstance(value, dict | list | tuple) for value in values)
+        else:
+            is_watched = kind in _SHALLOW
+        self._ends.update(ends if is_watched else ())
+        return is_watched
+
+    def close(self) -> None:
+        del self._first_walk
+
+    def witness(self, module: Any) -> Witness | None:
+        """It may be asked only while the module lives."""
+        walk = _Walk(module, self._scope)
+        try:
+            for end in self._ends:
+                walk.to(end)
+        except (_Unwatchable, LookupError):
+            return None
+        sees_no_change = native.new_witness(list(walk.objects.values()))
+        return sees_no_change and Witness(sees_no_change, walk.kept)
+
+
+def _is_constant(value: Any) -> bool:
+    return isinstance(value, _CONSTANTS) or (isinstance(value, tuple) and all(map(_is_constant, value)))
+
+
+def _parsed(node: ast.expr) -> _Step:
+    match node:
+        case ast.Subscript(ast.Name("L"), ast.Constant("module")):
+            return ("L",)
+        case ast.Name("G"):
+            return ("G",)
+        case ast.Subscript(ast.Call(ast.Name("list"), [ast.Call(ast.Attribute(ast.Name("dict"), "keys"), [base])]), ast.Constant(place)):
+            return _parsed(base), "key", place
+        case ast.Subscript(ast.Call(ast.Name("dict"), [ast.Attribute(base, "__dict__")]), ast.Constant(name)):
+            return _parsed(base), "stored", name
+        case ast.Subscript(base, ast.Constant(key)):
+            return _parsed(base), "item", key
+        case ast.Subscript(base, ast.Subscript() as key) if _parsed(key)[:2] == (_parsed(base), "key"):
+            return _parsed(base), "value", _parsed(key)[2]
+        case ast.Call(ast.Name("type"), [base]) | ast.Attribute(base, "__class__"):
+            return _parsed(base), "type", None
+        case ast.Call(ast.Attribute(ast.Name("object"), "__getattribute__"), [base, ast.Constant(name)]):
+            return _parsed(base), "stored", name
+        case ast.Attribute(base, name) | ast.Call(ast.Name("getattr"), [base, ast.Constant(name)]):
+            return _parsed(base), "attribute", name
+    raise _Unwatchable
+
+
+class _Walk:
+    """Lists each object after one that holds it."""
+
+    def __init__(self, module: Any, scope: dict[str, Any]) -> None:
+        self.objects: dict[int, Any] = {}
+        self.kept: list[Any] = []
+        self._reached: dict[_Step, Any] = {("L",): self._note(module), ("G",): self._note(scope)}
+
+    def to(self, step: _Step) -> Any:
+        if step not in self._reached:
+            before, kind, key = step
+            self._reached[step] = self._note(_followed(self.to(before), kind, key))
+        return self._reached[step]
+
+    def _note(self, value: Any) -> Any:
+        if id(value) in self.objects or isinstance(value, (*_CONSTANTS, tuple, types.CodeType)):
+            return value
+        if isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter):
+            raise _Unwatchable
+        self.objects[id(value)] = value
+        if isinstance(value, type):
+            self.kept += [value, value.__mro__]
+            self.objects.update((id(each), each) for each in value.__mro__)
+        elif isinstance(value, list | types.CellType | types.FunctionType):
+            self.kept += _held_by(value)
+        elif not isinstance(value, dict | torch.Tensor):
+            self._note(type(value))
+            self._note(getattr(value, "__dict__", None))
+        return value
+
+
+def _held_by(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value.cell_contents] if isinstance(value, types.CellType) else [value.__code__, value.__defaults__]
+
+
+def _followed(holder: Any, kind: str, key: Any) -> Any:
+    """Only by ways on which the witness would see a change."""
+    if kind == "type":
+        return type(holder)
+    if kind == "item" and type(holder) in (list, tuple):
+        return holder[key]
+    if kind in ("item", "key", "value"):
+        if type(holder) is not dict:  # an OrderedDict can change its order unseen
+            raise _Unwatchable
+        return holder[key] if kind == "item" else list(holder.items())[key][kind == "value"]
+    is_field = key in _FUNCTION_FIELDS if isinstance(holder, types.FunctionType) else key in ("cell_contents", "__mro__")
+    if is_field and isinstance(holder, types.FunctionType | types.CellType | type):
+        return getattr(holder, key)
+    if isinstance(holder, (types.FunctionType, torch.Tensor, dict, list, tuple, *_CONSTANTS)):
+        raise _Unwatchable
+    if key == "__dict__" and not isinstance(holder, type):
+        return vars(holder)
+    look_up = type(holder).__getattribute__
+    is_plain = kind == "stored" or isinstance(look_up, types.WrapperDescriptorType)
+    classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
+    inherited = [vars(each)[key] for each in classes if key in vars(each)][:1]
+    own = [] if isinstance(holder, type) else [vars(holder)[key]] if key in getattr(holder, "__dict__", ()) else []
+    is_computed = any(hasattr(type(each), "__get__") for each in inherited) and not (
+        isinstance(holder, type) and isinstance(inherited[0], types.FunctionType)
+    )
+    if not is_plain or is_computed or not (own or inherited):
+        raise _Unwatchable
+    return (own or inherited)[0]
