@@ -2,6 +2,7 @@
 #include <ATen/ops/scaled_dot_product_attention.h>
 
 #include "cpu/parallel.h"
+#include "hybridize/views.h"
 #include "ops/attention_launch.h"
 #include "ops/common.h"
 
@@ -62,10 +63,13 @@ Tensor kernel(const Tensor& query, const Tensor& key, const Tensor& value, const
               bool causal, double scale, const OptionalTensor& spans) {
   check(query, key, value, mask, causal, scale, spans);
   const SerialAfterFork serial;
-  const Tensor result =
-      new_result(at::kCPU, {query.size(0), query.size(2), query.size(1), value.size(3)}, query.scalar_type());
+  const int64_t batch = query.size(0), heads = query.size(1), length = query.size(2),
+                features = value.size(3);
+  const Tensor result = new_result(at::kCPU, {batch, length, heads, features}, query.scalar_type());
+  const Tensor by_head = restrided(result, {batch, heads, length, features},
+                                   {result.stride(0), result.stride(2), result.stride(1), 1});
   const Inputs inputs{query, key, value, mask.value_or(Tensor()), causal, scale};
-  spans ? attend_within(*spans, inputs, result.transpose(1, 2)) : attend_into(inputs, result.transpose(1, 2));
+  spans ? attend_within(*spans, inputs, by_head) : attend_into(inputs, by_head);
   return result;
 }
 

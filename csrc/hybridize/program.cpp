@@ -8,6 +8,7 @@
 #include <torch/csrc/jit/python/pybind_utils.h>
 
 #include "hybridize/arithmetic.h"
+#include "hybridize/views.h"
 #include "runtime/memory_reuse.h"
 
 namespace mxops::hybridize {
@@ -83,6 +84,8 @@ class Step {
       TORCH_CHECK_NOT_IMPLEMENTED(operator_ && operator_->hasSchema(), "it calls ", name,
                                   ", which only Python can run");
     }
+    const auto view = kViews.find(name + "." + fields[1].cast<std::string>());
+    if (is_unseen_ && view != kViews.end()) view_ = view->second;
     for (const py::handle value : fields[2]) {
       arguments_.emplace_back(value, operator_
                                          ? operator_->schema().arguments().at(arguments_.size()).real_type()
@@ -94,15 +97,16 @@ class Step {
     for (const Argument& argument : arguments_) stack.push_back(argument.read(registers));
     for (const int each : dying_) registers[each] = IValue();
     if (arithmetic_) {
-      stack = {arithmetic_(stack.front(), stack.back())};
-    } else {
+      stack[0] = arithmetic_(stack.front(), stack.back());
+    } else if (!view_ || !make_view(view_, stack)) {
       const c10::impl::ExcludeDispatchKeyGuard skipped(
           is_unseen_ ? c10::autograd_dispatch_keyset_with_ADInplaceOrView : c10::DispatchKeySet());
       operator_->callBoxed(stack);
     }
-    if (stack.size() == 1 && stack[0].isList()) stack = stack[0].toListRef().vec();
+    const bool is_list = stack.size() == 1 && stack[0].isList();
     for (size_t i = 0; i < results_.size(); ++i) {
-      if (results_[i] >= 0) registers[results_[i]] = std::move(stack.at(i));
+      if (results_[i] >= 0)
+        registers[results_[i]] = is_list ? IValue(stack[0].toListRef().at(i)) : std::move(stack.at(i));
     }
     stack.clear();
   }
@@ -110,6 +114,7 @@ class Step {
  private:
   std::optional<c10::OperatorHandle> operator_;
   Arithmetic arithmetic_ = nullptr;
+  View view_ = nullptr;
   std::vector<Argument> arguments_;
   std::vector<int> results_, dying_;  // a result that nothing reads has no register
   bool is_unseen_;
@@ -135,9 +140,13 @@ PyObject* run_program(PyObject* capsule, PyObject* const* inputs, Py_ssize_t cou
     stack.reserve(16);
     for (const Step& step : program.steps) step.run(registers, stack);
   }
+  const auto to_python = [](const IValue& x) {
+    return x.isTensor() ? py::reinterpret_steal<py::object>(THPVariable_Wrap(x.toTensor()))
+                        : torch::jit::toPyObject(x);
+  };
   py::tuple results(program.results.size());
   for (size_t i = 0; i < program.results.size(); ++i)
-    results[i] = torch::jit::toPyObject(program.results[i].read(registers));
+    results[i] = to_python(program.results[i].read(registers));
   return results.release().ptr();
   END_HANDLE_TH_ERRORS
 }

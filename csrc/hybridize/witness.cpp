@@ -19,12 +19,13 @@ class Witness {
     if (PyDict_Check(object)) return note(reinterpret_cast<PyDictObject*>(object)->ma_version_tag);
     if (PyCell_Check(object)) return note(reinterpret_cast<PyCellObject*>(object)->ob_ref);
     if (PyType_Check(object)) {
-      note(reinterpret_cast<PyTypeObject*>(object)->tp_mro);
-      return watch(reinterpret_cast<PyTypeObject*>(object)->tp_dict);
+      const auto* type = reinterpret_cast<PyTypeObject*>(object);
+      return note(type->tp_mro), note(type->tp_name), watch(type->tp_dict);
     }
     if (PyFunction_Check(object)) {
       const auto* function = reinterpret_cast<PyFunctionObject*>(object);
-      return note(function->func_code), note(function->func_defaults), note(function->func_kwdefaults);
+      return note(function->func_code), note(function->func_name), note(function->func_defaults),
+             note(function->func_kwdefaults);
     }
     if (PyList_Check(object)) {
       const auto* list = reinterpret_cast<PyListObject*>(object);

@@ -7,6 +7,7 @@ have passed, every object that they read is noted, and until one of these change
 import ast
 import enum
 import types
+from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -25,7 +26,13 @@ _SHALLOW = {f"{each}_MATCH" for each in _IDENTITY} | {
     "EMPTY_NN_MODULE_HOOKS_DICT",
 }
 _CONSTANTS = (int, float, str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
-_FUNCTION_FIELDS = ("__code__", "__defaults__", "__kwdefaults__", "__closure__", "__globals__")
+_FIELDS = {
+    types.FunctionType: ("__code__", "__name__", "__defaults__", "__kwdefaults__", "__closure__", "__globals__"),
+    types.CellType: ("cell_contents",),
+    type: ("__mro__", "__name__"),
+    property: ("fget",),
+}
+_NO_MORE: dict[str, Any] = {}  # stands for a class's members, which are watched with it
 
 
 class _Unwatchable(Exception):
@@ -51,7 +58,7 @@ class Trails:
             values = [self._first_walk.to(end) for end in ends]
         except (_Unwatchable, SyntaxError, LookupError):
             return False
-        if kind in ("EQUALS_MATCH", "CONSTANT_MATCH"):
+        if kind in ("EQUALS_MATCH", "CONSTANT_MATCH", "HASATTR"):
             is_watched = all(map(_is_constant, values))
         elif kind in ("SEQUENCE_LENGTH", "DICT_KEYS_MATCH", "DICT_CONTAINS", "DICT_NOT_CONTAINS"):
             is_watched = all(isinstance(value, dict | list | tuple) for value in values)
@@ -89,6 +96,8 @@ def _parsed(node: ast.expr) -> _Step:
             return _parsed(base), "key", place
         case ast.Subscript(ast.Call(ast.Name("dict"), [ast.Attribute(base, "__dict__")]), ast.Constant(name)):
             return _parsed(base), "stored", name
+        case ast.Call(ast.Name("dict"), [ast.Attribute(base, "__dict__")]):
+            return _parsed(base), "members", None
         case ast.Subscript(base, ast.Constant(key)):
             return _parsed(base), "item", key
         case ast.Subscript(base, ast.Subscript() as key) if _parsed(key)[:2] == (_parsed(base), "key"):
@@ -136,34 +145,35 @@ class _Walk:
 def _held_by(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
-    return [value.cell_contents] if isinstance(value, types.CellType) else [value.__code__, value.__defaults__]
+    return [value.cell_contents] if isinstance(value, types.CellType) else [value.__code__, value.__name__, value.__defaults__, value.__kwdefaults__]
 
 
 def _followed(holder: Any, kind: str, key: Any) -> Any:
     """Only by ways on which the witness would see a change."""
+    if kind == "members" and isinstance(holder, type):
+        return _NO_MORE
     if kind == "type":
         return type(holder)
     if kind == "item" and type(holder) in (list, tuple):
         return holder[key]
     if kind in ("item", "key", "value"):
-        if type(holder) is not dict:  # an OrderedDict can change its order unseen
+        # An OrderedDict can change its order unseen.
+        if type(holder) is not dict and (kind, type(holder)) != ("item", OrderedDict):
             raise _Unwatchable
         return holder[key] if kind == "item" else list(holder.items())[key][kind == "value"]
-    is_field = key in _FUNCTION_FIELDS if isinstance(holder, types.FunctionType) else key in ("cell_contents", "__mro__")
-    if is_field and isinstance(holder, types.FunctionType | types.CellType | type):
+    if any(isinstance(holder, kind) and key in fields for kind, fields in _FIELDS.items()):
         return getattr(holder, key)
     if isinstance(holder, (types.FunctionType, torch.Tensor, dict, list, tuple, *_CONSTANTS)):
         raise _Unwatchable
     if key == "__dict__" and not isinstance(holder, type):
         return vars(holder)
-    look_up = type(holder).__getattribute__
-    is_plain = kind == "stored" or isinstance(look_up, types.WrapperDescriptorType)
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
     inherited = [vars(each)[key] for each in classes if key in vars(each)][:1]
     own = [] if isinstance(holder, type) else [vars(holder)[key]] if key in getattr(holder, "__dict__", ()) else []
-    is_computed = any(hasattr(type(each), "__get__") for each in inherited) and not (
+    is_computed = kind == "attribute" and any(hasattr(type(each), "__get__") for each in inherited) and not (
         isinstance(holder, type) and isinstance(inherited[0], types.FunctionType)
     )
-    if not is_plain or is_computed or not (own or inherited):
+    stored = own or inherited
+    if is_computed or not stored or (kind == "attribute" and getattr(holder, key) is not stored[0]):
         raise _Unwatchable
-    return (own or inherited)[0]
+    return stored[0]

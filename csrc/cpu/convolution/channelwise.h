@@ -65,8 +65,8 @@ inline void convolve_depthwise(const Convolution& args) {
       [weights](Floats sum, Floats value, int64_t tap, int64_t channel, auto) {
         return fma(value, load(weights[tap] + channel), sum);
       },
-      [args](Floats sum, int64_t pixel, int64_t channel, auto extent) {
-        store(args.result + pixel + channel, Finish(args, channel, extent)(sum, pixel), extent);
+      [result = args.result, finish = Finish(args)](Floats sum, int64_t pixel, int64_t channel, auto extent) {
+        store(result + pixel + channel, finish(sum, pixel, channel, extent), extent);
       });
 }
 

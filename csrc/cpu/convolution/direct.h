@@ -10,7 +10,7 @@ namespace mxops::cpu {
 inline namespace MXOPS_TARGET {
 
 class DirectConvolution {
-  static constexpr int64_t kMostDepth = 384, kBlockFloats = 64 * kMostDepth, kMostWidth = 256;
+  static constexpr int64_t kMostDepth = 512, kBlockFloats = 64 * kMostDepth, kMostWidth = 256;
   static constexpr int64_t kMostBand = 64 * kTileRows, kLeastBand = 8 * kTileRows;  // pixels
   static constexpr int64_t kGrain = 1 << 18;                                        // multiplications
 
@@ -196,14 +196,15 @@ class DirectConvolution {
     const bool is_last = block.first + block.depth == depth_;
     const bool goes_on = is_last && (args_.gate || !is_clamp(args_.activation));
     const Rows<float> to = goes_on ? strip : result;
-    for_each_vector<float>(0, block.width, [&](int64_t j, auto extent) {
-      const Finish finish(args_, block.filter + j, extent);
-      for (int64_t r = 0; r < height; ++r) {
+    const Finish finish(args_);
+    for (int64_t r = 0; r < height; ++r) {
+      for_each_vector<float>(0, block.width, [&](int64_t j, auto extent) {
         const Floats sum =
             block.first ? load(strip[r] + j) + load(result[r] + j, extent) : load(strip[r] + j);
-        store(to[r] + j, is_last ? finish(sum, (pixel + r) * filters) : sum, extent);
-      }
-    });
+        store(to[r] + j, is_last ? finish(sum, (pixel + r) * filters, block.filter + j, extent) : sum,
+              extent);
+      });
+    }
     if (!goes_on) return;
     cpu::run(Target{}, Pointwise{DType::float32, args_.activation, height * strip.stride, strip.data, nullptr,
                                  strip.data});

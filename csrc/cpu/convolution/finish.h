@@ -7,28 +7,26 @@
 namespace mxops::cpu {
 inline namespace MXOPS_TARGET {
 
-// For one vector of filters. It applies an activation that is a clamp, and leaves any other to its caller.
-template <class Extent>
+// It applies an activation that is a clamp, and leaves any other to its caller.
 class Finish {
  public:
-  MXOPS_INLINE Finish(const Convolution& args, int64_t filter, Extent extent)
-      : extent_(extent),
-        scale_(args.scale ? load(args.scale + filter, extent) : splat(1.0f)),
-        shift_(args.shift ? load(args.shift + filter, extent) : Floats{}),
+  explicit Finish(const Convolution& args)
+      : scale_(args.scale),
+        shift_(args.shift),
+        residual_(args.residual),
         least_(splat(floor_of(args.activation))),
-        most_(splat(ceiling_of(args.activation))),
-        residual_(args.residual ? args.residual + filter : nullptr) {}
+        most_(splat(ceiling_of(args.activation))) {}
 
   // `pixel` is the offset of its first filter in the result.
-  MXOPS_INLINE Floats operator()(Floats sum, int64_t pixel) const {
-    const Floats shift = residual_ ? shift_ + load(residual_ + pixel, extent_) : shift_;
-    return min(most_, max(least_, fma(sum, scale_, shift)));
+  MXOPS_INLINE Floats operator()(Floats sum, int64_t pixel, int64_t filter, auto extent) const {
+    Floats added = shift_ ? load(shift_ + filter, extent) : Floats{};
+    if (residual_) added += load(residual_ + pixel + filter, extent);
+    return min(most_, max(least_, scale_ ? fma(sum, load(scale_ + filter, extent), added) : sum + added));
   }
 
  private:
-  Extent extent_;
-  Floats scale_, shift_, least_, most_;
-  const float* residual_;
+  const float *scale_, *shift_, *residual_;
+  Floats least_, most_;
 };
 
 }  // namespace MXOPS_TARGET

@@ -188,16 +188,13 @@ class WinogradConvolution {
           args_.channels_last ? point / 4 * channels + point % 4 * kLineFloats : point * kLineFloats;
       for (int64_t i = 0, height; i < band.tiles; i += height) {
         height = next_height(band.tiles - i);
-        const float* coming = inputs.from_row(i + height).data;
         int64_t ahead = (next + line) * sizeof(float);
         const int64_t stride = i ? 0 : 9 * channels * sizeof(float);
         with_constant<kTileRows>(height, [&]<int Height>() {
           multiply_tile<Height, 2>(depth, inputs.from_row(i),
                                    Rows<const float>{weights + point * kWeightStride, kWidth},
-                                   Rows<float>{sums[point] + i * kWidth, kWidth}, first > 0, [&] {
-                                     prefetch(args_.weights, ahead), ahead += stride;
-                                     prefetch(coming, 0), prefetch(coming, 64), coming += 24;
-                                   });
+                                   Rows<float>{sums[point] + i * kWidth, kWidth}, first > 0,
+                                   [&] { prefetch(args_.weights, ahead), ahead += stride; });
         });
       }
     }
@@ -206,7 +203,7 @@ class WinogradConvolution {
   template <class Extent>
   __attribute__((noinline, flatten)) void write(Band band, int64_t filter, Extent extent,
                                                 Rows<const float> sums) const {
-    const Finish finish(args_, filter, extent);
+    const Finish finish(args_);
     const int64_t filters = args_.filters;
     float* result = args_.result + filter;
     for (int64_t tile = 0; tile < band.tiles; ++tile) {
@@ -218,7 +215,7 @@ class WinogradConvolution {
                                  [&](int y, int x, Floats sum) {
                                    const int64_t pixel = (first + y * width + x) * filters;
                                    if (y < rows && x < columns)
-                                     store(result + pixel, finish(sum, pixel), extent);
+                                     store(result + pixel, finish(sum, pixel, filter, extent), extent);
                                  });
     }
   }
