@@ -11,12 +11,17 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._functorch import config as aot_config
+from torch._guards import tracing
 from torch._inductor import list_mode_options
 from torch._inductor.compile_fx import compile_fx
 from torch._inductor.decomposition import select_decomp_table
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from mxops._build import build_key
+from mxops._fusion.fuse import fuse
+from mxops._fusion.layouts import restore_layouts
+from mxops._fusion.nodes import Uncapturable
+from mxops._fusion.tracing import fakes_of, trace
 from mxops.ops._registration import KERNEL_FLOATS, native, ops
 
 _aten = torch.ops.aten
@@ -78,6 +83,23 @@ def _before(ours: _Decomposition, inductors: _Decomposition | None) -> _Decompos
     return decompose
 
 
+def _fused(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """For inference on the CPU, the graph with hybridize's patterns. Any other stays as it is."""
+    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
+        return graph
+    try:
+        with tracing(None):  # whose fake mode is not that of the graph's own examples
+            fused = trace(graph.forward, fakes_of(graph))
+            fuse(fused.graph)
+            restore_layouts(fused.graph)
+    except Uncapturable:
+        return graph
+    if not any(str(node.target).startswith("mxops.") for node in fused.graph.nodes):
+        return graph
+    fused.recompile()
+    return fused
+
+
 def backend(
     graph: torch.fx.GraphModule,
     inputs: Sequence[Any],
@@ -88,6 +110,7 @@ def backend(
     for kernel, _ in chain.from_iterable(native.stand_ins().values()):
         table |= {op: _before(ours, table.get(op)) for op, ours in traced.of(kernel).items()}
     settings = list_mode_options(mode or "default") | (options or {})
-    # That cache ignores decompositions, and would mix our graphs up with plain Inductor's.
-    with aot_config.patch(enable_autograd_cache=False, enable_remote_autograd_cache=False):
-        return compile_fx(graph, inputs, config_patches=settings, decompositions=table)
+    # The caches ignore decompositions, and would mix our graphs up with plain Inductor's.
+    tag = f"{torch.compiler.config.cache_key_tag} mxops {build_key()['sources']}"
+    with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
+        return compile_fx(_fused(graph), inputs, config_patches=settings, decompositions=table)

@@ -55,12 +55,11 @@ def _root_of(view: Node) -> Node:
 
 def _restore(node: Node, sizes: Sizes) -> None:
     order, users, after = nodes.memory_order(node), list(node.users), node.next
-    is_permuted = order != sorted(order)
-    result = emit(aten.permute.default, node, order, before=after) if is_permuted else node
-    result = emit(aten.contiguous.default, result, before=after, like=result)
-    if 1 in (shape := nodes.shape_of(result)):  # whose strides `contiguous` leaves as they are
-        result = emit(aten.view.default, result, [sizes.node_for(each) for each in shape], before=after, like=result)
-    if is_permuted:
-        result = emit(aten.permute.default, result, [order.index(axis) for axis in sorted(order)], before=after, like=node)
+    dense = emit(aten.permute.default, node, order, before=after) if order != sorted(order) else node
+    result = emit(aten.contiguous.default, dense, before=after, like=node)
+    # The stride of an axis of size 1 is free, and yet decides the layout of later results.
+    if dense is not node or 1 in nodes.shape_of(node):
+        layout = nodes.shape_of(node), map(nodes.expression, nodes.value_of(node).stride())
+        result = emit(aten.as_strided.default, result, *([*map(sizes.node_for, each)] for each in layout), before=after, like=node)
     for user in users:
         user.replace_input_with(node, result)

@@ -164,11 +164,12 @@ def _linear(root: Node, x: Node, weight: Node, bias: Node | None) -> Node | None
     return _layer(root, x, [weight], bias)
 
 
-@_rule(Call("addmm", bias, x, _MATRIX, 1, 1) | Call("matmul mm", x, _MATRIX))
+@_rule(Call("addmm", bias, x, _MATRIX, 1, 1) | Call("matmul mm", x, _MATRIX) | Call("_product", x, _MATRIX, bias))
 def _product(root: Node, x: Node, weight: Node, bias: Node | None = None) -> Node | None:
     if not _are_ints(*shape_of(weight)):
         return None
-    return _layer(root, x, [emit(aten.t.default, weight, before=root)], bias)
+    rows: Any = weight.args[0] if name_of(weight) == "t" else emit(aten.t.default, weight, before=root)
+    return _layer(root, x, [rows], bias)
 
 
 @_rule(Call("view reshape", Named("flat", Call("layer", Call("view reshape flatten", x)))))
@@ -198,8 +199,17 @@ def _convolve(root: Node, x: Node, weight: Node, bias: Node | None, *window: Any
     return _contiguous(root, ops._convolve.default, x, weight, bias, *pairs, groups, [], 0.0)
 
 
-@_rule(Call("conv2d", x, weight, bias, Named("stride"), Named("padding"), Named("dilation"), Named("groups")))
+_WINDOW = Named("stride"), Named("padding"), Named("dilation")
+
+
+@_rule(
+    Call("conv2d", x, weight, bias, *_WINDOW, Named("groups"))
+    | Call("convolution", x, weight, bias, *_WINDOW, False, ..., Named("groups"))
+)
 def _conv2d(root: Node, x: Node, weight: Node, bias: Node | None, groups: int, **window: Any) -> Node | None:
+    taps = shape_of(weight)[2:]
+    if window["padding"] == "same" and _are_ints(*taps) and all(size % 2 for size in taps):
+        window["padding"] = [size // 2 * step for size, step in zip(taps, window["dilation"] * 2, strict=False)]
     return _convolve(root, x, weight, bias, *window.values(), groups=groups)
 
 
@@ -313,6 +323,20 @@ _KEY_COLUMNS = (
 )
 _PRODUCTS = Call("matmul", query, _KEY_COLUMNS)
 _SCORES = _PRODUCTS * number("scale") | _PRODUCTS / number("divisor") | _PRODUCTS
+
+
+@_rule(Named("scores", _SCORES) + tensor("first") + tensor("second"))
+def _two_masks(root: Node, scores: Node, first: Node, second: Node, **_: Any) -> Node | None:
+    """As a bias for positions, and a mask."""
+    if not are_alike(scores, root) or not dtype_of(first) == dtype_of(second) == dtype_of(root) == torch.float32:
+        return None
+    earlier = (user for user in first.users if user.target is aten.add.Tensor and user.args == (first, second))
+    mask = next((each for each in earlier if each.meta.get("is a mask") == root.meta["writes before"]), None)
+    mask = mask or emit(aten.add.Tensor, first, second, before=root)
+    mask.meta["is a mask"] = root.meta["writes before"]
+    return emit(aten.add.Tensor, scores, mask, before=root, like=root)
+
+
 _WEIGHTS = Named("weights", Call("softmax", Named("scores", _SCORES + tensor("mask") | _SCORES), Axis("scores", -1)))
 
 
@@ -323,7 +347,7 @@ def _spelled_out_attention(root: Node, query: Node, key: Node, value: Node, **re
         return None
     if dtype_of(rest["weights"]) not in (dtype_of(root), torch.float32) or dtype_of(mask) not in (None, dtype_of(root)):
         return None
-    if not nodes.broadcasts_to(rest["scores"], (*shape_of(query)[:3], shape_of(rest["scores"])[-1])) or shape_of(key)[2:3] == (1,) != shape_of(value)[2:3]:
+    if not nodes.broadcasts_to(rest["scores"], (*shape_of(query)[:3], *shape_of(key)[2:3])):
         return None
     return _attend(root, query, key, value, mask, False, float(scale))
 

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._subclasses import FakeTensor, FakeTensorMode
 from torch.fx import Graph, GraphModule, Node
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.fx.experimental.symbolic_shapes import has_free_unbacked_symbols
@@ -16,9 +17,20 @@ from mxops._fusion.sizes import compute_sizes_from_inputs
 _MAY_DO_NOTHING = {"to", "type_as", "contiguous", "alias", "view", "reshape", "expand", "slice", "flatten", "detach_"}
 
 
+def fakes_of(captured: GraphModule) -> list[Any]:
+    """The inputs with which Dynamo made a graph."""
+    if any(node.op == "get_attr" and isinstance(getattr(captured, node.target), GraphModule) for node in captured.graph.nodes):
+        raise Uncapturable("it has a graph within its graph, as torch.cond makes")
+    return [node.meta["example_value"] for node in captured.graph.find_nodes(op="placeholder")]
+
+
 def trace(function: Callable[..., Any], fake_inputs: Sequence[Any]) -> GraphModule:
     """Operators stay whole, as `linear` and `scaled_dot_product_attention` are called."""
-    module = make_fx(lambda *inputs: function(*inputs), pre_dispatch=True, _allow_non_fake_inputs=True)(*fake_inputs)
+    tensors = [x for x in fake_inputs if isinstance(x, torch.Tensor)]
+    if not all(type(x) is FakeTensor and x.is_cpu for x in tensors):
+        raise Uncapturable("not all of its tensors are plain and on the CPU")
+    with tensors[0].fake_mode if tensors else FakeTensorMode():
+        module = make_fx(lambda *inputs: function(*inputs), pre_dispatch=True, _allow_non_fake_inputs=True)(*fake_inputs)
     graph = module.graph
     _remove_mode_switches(graph)
     for node in filter(is_tensor, graph.nodes):
@@ -27,6 +39,8 @@ def trace(function: Callable[..., Any], fake_inputs: Sequence[Any]) -> GraphModu
             raise Uncapturable("not all of its tensors are dense and on the CPU")
     if any(has_free_unbacked_symbols(x) for x in map(value_of, graph.nodes) if isinstance(x, (torch.Tensor, *nodes.SYMBOLIC))):
         raise Uncapturable("it takes a number or a size from a tensor's values")
+    if any(isinstance(getattr(module, node.target), FakeTensor) for node in graph.find_nodes(op="get_attr")):
+        raise Uncapturable("it makes a tensor in a way that torch's tracer does not follow")
     compute_sizes_from_inputs(graph)
     for node in list(graph.nodes):
         if _does_nothing(node) and all(user.op != "output" for user in node.users):
@@ -53,6 +67,8 @@ def _does_nothing(node: Node) -> bool:
         return False
     if name_of(node).removesuffix("_") in ("dropout", "feature_dropout", "alpha_dropout"):
         return not arguments_of(node)["train"]
+    if name_of(node) == "detach":  # gradients are off
+        return True
     if name_of(node) not in _MAY_DO_NOTHING or not nodes.are_alike(node, node.args[0]):
         return False
     before, after = ([nodes.expression(each) for each in value_of(x).stride()] for x in (node.args[0], node))

@@ -18,22 +18,18 @@ from mxops._hybridize.witness import Witness
 
 class Capture:
     def __init__(
-        self,
-        module: nn.Module,
-        args: Sequence[Any],
-        kwargs: dict[str, Any],
-        indices: list[Path],
-        containers: tuple[Path, ...],
-        skips_padding: bool,
+        self, kin: Kin, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], containers: tuple[Path, ...]
     ) -> None:
-        self.places = Places(indices[0], containers) if containers else None
+        self.places = Places(kin.indices[0], containers) if containers else None
         values: list[Any] = [module, args, kwargs]
         if self.places:
             index, held = self.places.look_up(*values)
             values += [self.places, [entry_of(each, index) for each in held]]
         function = places.call_with_views if containers else places.call
-        lower = functools.partial(program_of, skips_padding=skips_padding)
-        self.captured = Captured(function, values, [path[-1] for path in indices], lower)
+        lower = functools.partial(program_of, skips_padding=kin.skips_padding)
+        # Most programs keep to one size of image, and free sizes can make a capture twenty times as slow.
+        fixes_images = kin.has_images and not containers and len(kin.captures) < 2
+        self.captured = Captured(function, values, [path[-1] for path in kin.indices], fixes_images, lower)
 
     def entrance(self) -> "Entrance":
         return Entrance(self)
@@ -91,13 +87,13 @@ def capture_into(kin: Kin, known: int, module: nn.Module, args: Sequence[Any], k
         return "it is not on the CPU"
     if kin.stack > 2 and places.find_containers(args, kwargs, kin.stack):
         return "its blocks are captured one by one"
-    containers = places.find_containers(args, kwargs, kin.length) if kin.indices else ()
+    containers = places.find_containers(args, kwargs, kin.count) if kin.indices else ()
     reason = None
     with lock:
         for viewed in dict.fromkeys([containers, ()]):
             try:
                 if len(kin.captures) == known:
-                    kin.captures.append(Capture(module, args, kwargs, kin.indices, viewed, kin.skips_padding))
+                    kin.captures.append(Capture(kin, module, args, kwargs, viewed))
                 return None
             except Exception as error:  # whatever Dynamo raises, the module itself still runs
                 reason = reason_for(error)

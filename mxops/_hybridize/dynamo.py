@@ -18,8 +18,10 @@ from torch._dynamo.convert_frame import compile_lock, fullgraph_capture
 from torch._dynamo.hooks import Hooks
 from torch._dynamo.utils import dynamo_timed, get_metrics_context
 from torch.fx.experimental import _config as shape_config
+from torch.utils._pytree import tree_leaves
 
 from mxops._fusion.nodes import Uncapturable
+from mxops._fusion.tracing import fakes_of
 from mxops._hybridize.program import Program
 from mxops._hybridize.witness import Trails
 
@@ -51,18 +53,17 @@ class Captured:
         function: Any,
         values: Sequence[Any],
         free_attributes: Sequence[str],
+        fixes_images: bool,
         lower: Callable[[Callable[..., Any], Sequence[Any]], Program],
     ) -> None:
         # Dynamo leaves names in the function's globals.
         scope = dict(function.__globals__)
         own = types.FunctionType(function.__code__, scope)
-        with _capturing(free_attributes):
+        with _capturing(free_attributes), _fixing_images(values[1:3]) if fixes_images else contextlib.nullcontext():
             output = fullgraph_capture(own, tuple(values))
             if (found := output.backend_input) is None:
                 raise Uncapturable("it computes nothing")
-            fakes = [node.meta["example_value"] for node in found.graph_module.graph.find_nodes(op="placeholder")]
-            with next((x.fake_mode for x in fakes if isinstance(x, torch.Tensor)), found.fake_mode):
-                self.program = lower(found.graph_module.forward, fakes)
+            self.program = lower(found.graph_module.forward, fakes_of(found.graph_module))
             # Only now, since lowering may have assumed more about the sizes.
             result = output.graph_capture_output
             guards = result.build_guards(own.__code__)
@@ -109,6 +110,22 @@ def _capturing(free_attributes: Sequence[str]) -> Iterator[None]:
             gc.disable()
             stack.callback(gc.enable)
         yield
+
+
+@contextlib.contextmanager
+def _fixing_images(arguments: Any) -> Iterator[None]:
+    """Their sizes, and any plain numbers, which tell a block of them."""
+    images = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor) and x.is_floating_point() and x.dim() > 3]
+    unmarked = [x for x in images if not any(name.startswith("_dynamo") for name in vars(x))]
+    for x in unmarked:
+        torch._dynamo.mark_static(x, list(range(1, x.dim())))
+    try:
+        with torch._dynamo.config.patch(specialize_int=True):
+            yield
+    finally:
+        for x in unmarked:
+            for name in [name for name in vars(x) if name.startswith("_dynamo")]:
+                delattr(x, name)
 
 
 def reason_for(error: Exception) -> str:

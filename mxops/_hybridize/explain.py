@@ -2,11 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from torch import Tensor, nn
 
-from mxops._hybridize.hybridize import region_of
+from mxops._hybridize.hybridize import is_worth_capturing, region_of
 from mxops._hybridize.region import Region
 
 _FUSED = {
@@ -30,8 +30,11 @@ def explain(model: nn.Module) -> str:
         f"{re.sub(r'(?<![^.])[0-9]+(?![^.])', '*', name) or 'the model'} ({type(region.module).__name__}{{}}): {_story(region)}"
         for name, region in parts
     )
-    in_bulk = _size([region.module for _, region in parts if region.reason is None])
-    share = in_bulk / total if (total := _size([model])) else float(any(not region.reason for _, region in parts))
+    in_bulk = _weights(region.module for _, region in parts if region.reason is None)
+    # A lone layer of torch's, such as an embedding, is one operator as it is.
+    lone = _weights(each for each in model.modules() if not each._modules and not is_worth_capturing(each))
+    total = _size(_weights([model]) - lone | in_bulk)
+    share = _size(in_bulk) / total if total else float(any(region.reason is None for _, region in parts))
     rows = [line.replace("{}", f", {count} times" * (count > 1), 1) for line, count in lines.items()]
     return "\n".join([f"{share:.0%} of the weights are in captured modules.", *rows])
 
@@ -47,8 +50,11 @@ def _parts(module: nn.Module, name: str, seen: set[nn.Module]) -> Iterator[tuple
             yield from _parts(child, f"{name}.{inner}".removeprefix("."), seen)
 
 
-def _size(modules: list[nn.Module]) -> int:
-    weights: set[Tensor] = {each for module in modules for each in (*module.parameters(), *module.buffers())}
+def _weights(modules: Iterable[nn.Module]) -> set[Tensor]:
+    return {each for module in modules for each in (*module.parameters(), *module.buffers())}
+
+
+def _size(weights: set[Tensor]) -> int:
     return sum(each.numel() * each.element_size() for each in weights if not nn.parameter.is_lazy(each))
 
 

@@ -36,15 +36,16 @@ def hybridize(model: _Model, active: bool = True, *, skip_padding: bool = False)
     structures: dict[nn.Module, Hashable] = {}
     alike: dict[Hashable, dict[str, nn.Module]] = defaultdict(dict)
     for name, module in model.named_modules():
-        if module is model or _is_worth_capturing(module):
+        if module is model or is_worth_capturing(module):
             alike[_structure(module, structures)][name] = module
+    has_images = any(isinstance(each, nn.Conv2d | nn.Conv3d) for each in model.modules())
     for blocks in alike.values():
         stack = _longest_stack(next(iter(blocks.values())), structures)
         # Only the whole model can show that padding reaches no result.
         skips_padding = skip_padding and "" in blocks
         if stack > _LONGEST_STACK and not skips_padding:
             continue
-        kin = Kin(find_indices(blocks), len(blocks), stack, skips_padding)
+        kin = Kin(find_indices(blocks), len(blocks), stack, has_images, skips_padding)
         for module in blocks.values():
             if module._compiled_call_impl is None:  # or torch.compile has it
                 Region(module, kin)
@@ -56,7 +57,7 @@ def region_of(module: nn.Module) -> Region | None:
     return region if isinstance(region, Region) else None
 
 
-def _is_worth_capturing(module: nn.Module) -> bool:
+def is_worth_capturing(module: nn.Module) -> bool:
     """One of torch's own layers alone would not repay its guards."""
     if type(module).forward is nn.Module.forward:
         return False
@@ -73,9 +74,13 @@ def _structure(module: nn.Module, known: dict[nn.Module, Hashable]) -> Hashable:
     return known[module]
 
 
+def _is_block(module: nn.Module) -> bool:
+    return len(list(module.modules())) > 3
+
+
 def _longest_stack(module: nn.Module, known: dict[nn.Module, Hashable]) -> int:
     counts = (
-        Counter(known[block] for name, block in each.named_children() if name.isdigit() and len(block._modules) > 1)
+        Counter(known[block] for name, block in each.named_children() if name.isdigit() and _is_block(block))
         for each in module.modules()
     )
     return max((max(count.values(), default=0) for count in counts), default=0)

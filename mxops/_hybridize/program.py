@@ -5,6 +5,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
+from torch._subclasses import FakeTensorMode
 from torch.fx import Graph, GraphModule, Node, map_arg
 
 from mxops._fusion import nodes
@@ -33,6 +36,13 @@ def program_of(function: Callable[..., Any], fake_inputs: Sequence[Any], skips_p
     restore_layouts(graph)
     nodes.remove_dead(graph)
     return Program(_assembled(module), traced, _operators_in(module), remark)
+
+
+def program_for(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Program:
+    """For a function of nothing but its tensors, and for those of these shapes, strides and dtypes."""
+    with FakeTensorMode():
+        fakes = [torch.empty_strided(x.shape, x.stride(), dtype=x.dtype, device=x.device) for x in tensors]
+    return program_of(function, fakes)
 
 
 def _refuse_dequantized_products(graph: Graph) -> None:

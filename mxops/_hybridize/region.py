@@ -2,6 +2,7 @@
 
 import weakref
 from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -18,18 +19,20 @@ _Path = tuple[str, ...]
 DECLINED = object()
 
 
+@dataclass
 class Kin:
     """What modules of one structure have in common."""
 
-    def __init__(self, indices: list[_Path], length: int, stack: int, skips_padding: bool) -> None:
-        self.indices, self.length = indices, length  # where they keep their number, and its bound
-        self.stack = stack  # the most like blocks within one of them
-        self.skips_padding = skips_padding
-        self.captures: list[Capture] = []
-        self.failures: dict[Hashable, str] = {}  # by the kind of call
+    indices: list[_Path]  # where each keeps its number
+    count: int
+    stack: int  # the most like blocks in a row within one of them
+    has_images: bool  # of the whole model
+    skips_padding: bool
+    captures: "list[Capture]" = field(default_factory=list)
+    failures: dict[Hashable, str] = field(default_factory=dict)  # by the kind of call
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Kin, (self.indices, self.length, self.stack, self.skips_padding)
+        return Kin, (self.indices, self.count, self.stack, self.has_images, self.skips_padding)
 
 
 class Region:

@@ -1,23 +1,17 @@
-"""MXNet batched calls to its engine's queue. Here each operator runs at once, so the size is only kept."""
+"""With a size above 1, a graph's inference runs in bulk from its second call on. Lone operators run at once."""
 
 import contextlib
 import operator
-import threading
 from collections.abc import Iterator
+
+from mxops.gluon_compat._core.modes import modes
 
 __all__ = ["bulk", "set_bulk_size"]
 
 
-class _Setting(threading.local):
-    size = 0
-
-
-_setting = _Setting()
-
-
 def set_bulk_size(size: int) -> int:
     """Returns the previous size."""
-    previous, _setting.size = _setting.size, operator.index(size)
+    previous, modes.bulk_size = modes.bulk_size, operator.index(size)
     return previous
 
 

@@ -10,6 +10,7 @@ from mxops.gluon_compat._arrays.tape import Losses
 from mxops.gluon_compat._core.context import Context, current_context
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes, switched
+from mxops.gluon_compat._graph.bulk import Bulk
 from mxops.gluon_compat._graph.lowering import Lowered, call_attributes, is_loss, lower
 from mxops.gluon_compat._graph.nodes import Entry, Node, entry_name, in_order
 from mxops.gluon_compat._graph.shapes import has_open_size, infer_shapes
@@ -61,6 +62,7 @@ class CachedOp:
         self._function = None if self._open else lower(self._heads, {}, _keeps_operators)
         self._by_shapes: dict[tuple[Shape, ...], Lowered] = {}
         self._precision = modes.precision
+        self._bulk = Bulk(self._nodes, bool(hints.get("static_alloc")))
 
     def __reduce__(self) -> tuple[type, tuple[Any]]:
         return CachedOp, (self._sym,)
@@ -97,9 +99,9 @@ class CachedOp:
         function = self._lowered(tensors)
         if self._makes_constants:
             with ctx:
-                results = function(*tensors)
+                results = self._bulk.run(function, tensors)
         else:
-            results = function(*tensors)
+            results = self._bulk.run(function, tensors)
         outputs = []
         sources = origin and [array._origin or id(array) for array in arrays]
         for at, result in enumerate(results):

@@ -219,7 +219,8 @@ class HybridBlock(Block):
     ) -> None:
         """The next call traces the block, and later ones run that graph.
 
-        The options after `clear` tuned MXNet's memory planner and engine, and change no result.
+        With `static_alloc`, its inference runs in bulk from the second call on, and otherwise once it is busy.
+        The options after that tuned MXNet's memory planner and engine, and change no result.
         """
         if backend is not None:
             raise NotImplementedError(f"HybridBlock.hybridize: there is no graph backend {backend!r}")
