@@ -83,6 +83,18 @@ def _before(ours: _Decomposition, inductors: _Decomposition | None) -> _Decompos
     return decompose
 
 
+class _Decompositions(dict[Any, _Decomposition]):
+    def __init__(self) -> None:
+        super().__init__(select_decomp_table())
+        traced = _Traced()
+        for kernel, _ in chain.from_iterable(native.stand_ins().values()):
+            self.update({op: _before(ours, self.get(op)) for op, ours in traced.of(kernel).items()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """The cache pickles the table, and gives up on closures."""
+        return _Decompositions, ()
+
+
 def _fused(graph: torch.fx.GraphModule) -> torch.fx.GraphModule:
     """For inference on the CPU, the graph with hybridize's patterns. Any other stays as it is."""
     if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu"):
@@ -106,11 +118,8 @@ def backend(
     mode: str | None = None,
     options: dict[str, Any] | None = None,
 ) -> Any:
-    traced, table = _Traced(), dict(select_decomp_table())
-    for kernel, _ in chain.from_iterable(native.stand_ins().values()):
-        table |= {op: _before(ours, table.get(op)) for op, ours in traced.of(kernel).items()}
     settings = list_mode_options(mode or "default") | (options or {})
     # The caches ignore decompositions, and would mix our graphs up with plain Inductor's.
     tag = f"{torch.compiler.config.cache_key_tag} mxops {build_key()['sources']}"
     with torch.compiler.config.patch(cache_key_tag=tag):  # type: ignore[attr-defined]
-        return compile_fx(_fused(graph), inputs, config_patches=settings, decompositions=table)
+        return compile_fx(_fused(graph), inputs, config_patches=settings, decompositions=_Decompositions())
