@@ -12,7 +12,6 @@ from typing import Any
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
-import gguf
 import llama_cpp
 import numpy as np
 import onnxruntime
@@ -23,6 +22,8 @@ from huggingface_hub import hf_hub_download
 from torch import Tensor, nn
 
 import mxops
+
+from runtimes import write_gguf
 
 CHAT, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 ENCODER, ENCODER_AS_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
@@ -41,37 +42,6 @@ def load(kind: Any, name: str, bits: int | None = None) -> Any:
 
 def megabytes(model: nn.Module) -> float:
     return sum({x.data_ptr(): x.nbytes for x in model.state_dict().values()}.values()) / 1e6
-
-
-def write_gguf(model: Any, kind: str, path: Path) -> None:
-    """As llama.cpp's own tool does, it leaves norms in float32, and a tied embedding at eight bits."""
-    config, writer = model.config, gguf.GGUFWriter(path, "llama")
-    for fact, value in {
-        "block_count": config.num_hidden_layers,
-        "context_length": config.max_position_embeddings,
-        "embedding_length": config.hidden_size,
-        "feed_forward_length": config.intermediate_size,
-        "head_count": config.num_attention_heads,
-        "head_count_kv": config.num_key_value_heads,
-        "layer_norm_rms_eps": config.rms_norm_eps,
-        "rope_freq_base": config.rope_parameters["rope_theta"],
-        "tokenizer_model": "none",
-        "vocab_size": config.vocab_size,
-    }.items():
-        getattr(writer, f"add_{fact}")(value)
-    renamed = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, weight in model.named_parameters():
-        if name.endswith(("q_proj.weight", "k_proj.weight")):  # its rotary embedding pairs adjacent rows
-            weight = weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
-        stored = gguf.GGMLQuantizationType[
-            "F32" if weight.dim() == 1 else "Q8_0" if "embed" in name else kind
-        ]
-        data = gguf.quants.quantize(weight.detach().numpy(), stored)
-        writer.add_tensor(renamed.get_name(name, try_suffixes=[".weight"]), data, raw_dtype=stored)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
 
 
 def llama_cpp_logits(path: Path, tokens: Tensor, words: int) -> Tensor:

@@ -61,3 +61,22 @@ def test_it_reaches_into_attention_and_keeps_no_mask():
     with torch.autograd.graph.saved_tensors_hooks(lambda t: saved.append(t) or t, lambda t: t):
         step()
     assert saved and not any(t.dtype == torch.bool and t.shape[-1] == 5 for t in saved)
+
+
+@torch.no_grad()
+def test_inference_gets_the_patterns_of_hybridize():
+    layers = nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(), nn.Linear(7, 8), nn.GELU(), nn.LayerNorm(8)
+    model = nn.Sequential(*layers).eval()
+    compiled = torch.compile(model, backend="mxops", fullgraph=True)
+    for batch in (2, 3, 4):
+        x = torch.randn(batch, 3, 9, 9)
+        torch.testing.assert_close(compiled(x), model(x), rtol=1e-4, atol=1e-4, check_stride=True)
+    assert ours_in(lambda: compiled(x)) == {"_convolve", "_linears", "_normalize"}
+
+
+def test_a_second_process_finds_the_first_ones_work(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    program = """import torch
+torch.compile(lambda x: x @ x, backend="mxops")(torch.ones(8, 8))
+print(torch._dynamo.utils.counters["aot_autograd"]["autograd_cache_hit"])"""
+    assert [output_of(run_python(program)).split()[-1] for _ in range(2)] == ["0", "1"]

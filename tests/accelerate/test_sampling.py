@@ -88,3 +88,27 @@ def test_more_samples_than_positive_weights_are_left_to_torch():
     with mxops.accelerate() as acceleration:
         indices = torch.multinomial(torch.eye(300)[7], 3)
     assert indices[0] == 7 and len(indices.unique()) == 3 and "multinomial" not in acceleration.report()
+
+
+@pytest.mark.cpu_kernel
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float64], ids=str)
+def test_argmax_takes_the_first_of_equals_and_nan_above_all(dtype):
+    x = torch.randn(6, 3000).round().to(dtype)
+    x[1, [7, 900]], x[2], x[3] = torch.nan, -torch.inf, -0.0
+    x[3, 5], x[4, [9, 20]] = 0.0, torch.tensor([-torch.nan, torch.inf], dtype=dtype)
+    calls = [lambda: x.argmax(-1), lambda: x.argmax(1, True), x[0].argmax]
+    with mxops.accelerate() as acceleration:
+        got = [call() for call in calls]
+    assert_identical(got, [call() for call in calls])
+    assert acceleration.report() == {"argmax": 3}
+
+
+@pytest.mark.parametrize("invert", [False, True])
+def test_isin(invert):
+    limits = torch.iinfo(torch.int64)
+    elements = torch.cat([torch.arange(-50, 948), torch.tensor([limits.min, limits.max])]).view(2, -1)
+    tested = [torch.tensor(each) for each in (3, [900, -7, 3, 3], [limits.max], [limits.min, limits.max])]
+    with mxops.accelerate() as acceleration:
+        got = [torch.isin(elements, each, invert=invert) for each in tested]
+    assert_identical(got, [torch.isin(elements, each, invert=invert) for each in tested])
+    assert acceleration.report() == {"isin": 3}

@@ -113,6 +113,7 @@ void test_two_bit();
 
 // Of kernels that only the CPU has.
 void test_attention();
+void test_convolution();
 void test_multinomial();
 void test_pointwise();
 void test_product();
@@ -120,3 +121,4 @@ void test_quantized();
 void test_rows();
 void test_search();
 void test_sort();
+void test_tokens();

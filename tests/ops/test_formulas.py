@@ -5,12 +5,13 @@ import torch
 from torch.testing import assert_close
 
 from mxops._loader import native
+from mxops.ops import _inner
 from mxops.ops._formulas import FORMULAS
 
 from support import assert_identical, on_other_device, with_layout
 
 ops = torch.ops.mxops
-FUNCTIONS = ["identity", "relu", "sqrt", "tanh", "gelu", "gelu_tanh"]
+FUNCTIONS = list(_inner.FUNCTIONS)
 # These have their one formula in C++, or go through the CPU's kernel.
 WITHOUT_FORMULA = {"_softmax_backward", "_broadcast_backward", "_attention_backward", "_attention_kept"}
 WITHOUT_FORMULA |= {"_exchange_encode", "_exchange_decode", "_quantize_weight"}

@@ -121,7 +121,7 @@ def value_and_gradients(function, inputs):
 
 def test_every_public_operator_has_a_sample_or_tests_of_its_own():
     own = {"nn", "dropout", "quantize_2bit", "dequantize_2bit", "sparse_dot", "sparse_sum", "sparse_mean"}
-    own |= {"accelerate", "Acceleration", "quantize", "kept_memory", "release_memory"}
+    own |= {"accelerate", "Acceleration", "quantize", "hybridize", "explain", "kept_memory", "release_memory"}
     assert {sample.name for sample in SAMPLES} | own == set(mxops.__all__)
 
 
