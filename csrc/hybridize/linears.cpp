@@ -85,8 +85,7 @@ void multiply(const Tensor& x, const Layer& layer, int64_t first, int64_t count)
     return cpu::launch(QuantizedProduct{dtype, rows, count, x.const_data_ptr(),
                                         matrix.some_rows(first, count), epilogue, result});
   }
-  if (dtype == DType::float32 && count == layer.columns && weight.is_contiguous() &&
-      policy::convolves_layer(rows)) {
+  if (dtype == DType::float32 && weight.is_contiguous() && rows > Product::kThin) {
     const auto floats = [](const void* data) { return static_cast<const float*>(data); };
     return cpu::launch(Convolution{Convolution::Method::direct,
                                    {x.const_data_ptr<float>(), 1, depth, {1}, {rows}},
@@ -146,8 +145,8 @@ std::vector<Tensor> kernel(const Tensor& input, at::TensorList weights, at::IntA
   const int64_t rows = x.numel() / x.size(-1);
   const auto is_torchs = [objection = policy::fused_layer(kernel_dtype(x.scalar_type()), rows)](
                              const Layer& layer) { return objection && !layer.scales.defined(); };
-  const bool go_side_by_side = layers.size() > 1 && rows <= Product::kThin &&
-                               !policy::convolves_layer(rows) && std::ranges::none_of(layers, is_torchs);
+  const bool go_side_by_side =
+      layers.size() > 1 && rows <= Product::kThin && std::ranges::none_of(layers, is_torchs);
   std::vector<Tensor> results;
   at::DimVector shape(x.sizes());
   for (Layer& layer : layers) {

@@ -99,8 +99,6 @@ Product::Method product_method(ProductShape shape) {
                                                                : Product::Method::blocked;
 }
 
-bool convolves_layer(int64_t rows) { return rows > 8; }
-
 // Winograd's transforms are repaid by enough channels, and that of the weights by enough pixels. The batch
 // has no say, so that an image's result does not depend on it.
 Convolution::Method convolution_method(const Images& x, int64_t filters) {

@@ -39,8 +39,6 @@ Objection scatter(int64_t table_rows, int64_t entries, int64_t width);
 // Which of ours, and how it is tuned.
 
 Product::Method product_method(ProductShape shape);
-// Whether a float32 layer with so many rows is best taken as a convolution with one tap.
-bool convolves_layer(int64_t rows);
 // For one group of channels.
 Convolution::Method convolution_method(const Images& x, int64_t filters);
 // Of an operand that is to stay in the second cache while the other passes over it.

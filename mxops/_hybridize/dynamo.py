@@ -39,6 +39,8 @@ _SETTINGS = {
 }
 # No program runs under a function mode or with gradients.
 _RULED_OUT = {"DEFAULT_DEVICE", "AUTOGRAD_SAVED_TENSORS_HOOKS"}
+# What rewritten functions call. Dynamo's own two spend microseconds on hiding from a frame hook that is not set.
+_HELPERS = types.SimpleNamespace(**vars(torch._dynamo.utils) | {"call_size": torch.Tensor.size, "call_stride": torch.Tensor.stride})
 lock = compile_lock
 
 
@@ -72,8 +74,9 @@ class Captured:
             self._on_arguments = result.build_guards(own.__code__, unwatched).guard_manager
             self.trails.close()
         # Python 3.11 crashes when it specializes a call of a builtin with more than 255 arguments.
-        scope[found.backend_id] = functools.partial(self.program.run)
-        self.run = types.FunctionType(result.bytecode, scope)
+        names = {found.backend_id: functools.partial(self.program.run)}
+        names |= {name: _HELPERS for name, value in scope.items() if value is torch._dynamo.utils}  # type: ignore[misc]
+        self.run = types.FunctionType(result.bytecode, scope | names)
         self._guards, self.admits_arguments = guards.guard_manager, self._on_arguments.root.check
         # Dynamo takes a class's forward for fixed, and knows some objects by their address, which may be reused.
         self._forwards = {type(each): type(each).forward for each in values[0].modules()}
@@ -133,6 +136,7 @@ def reason_for(error: Exception) -> str:
         return str(error)
     import os, traceback
     if os.environ.get("HDEBUG"): traceback.print_exception(error)
+    first, *others = (str(error).strip() or type(error).__name__).splitlines()
+    details = [line.partition("Explanation:")[2].split(". ")[0].rstrip(".") for line in others if "Explanation:" in line]
     frames = getattr(error, "real_stack", None)
-    place = f" at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
-    return f"{(str(error).strip() or type(error).__name__).splitlines()[0]}{place}"
+    return ":".join([first, *details[:1]]) + (f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else "")

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
+from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
 from mxops._loader import native
 
@@ -65,7 +66,9 @@ class Region:
         module: Any = self._module()
         if torch.compiler.is_dynamo_compiling():
             return module._call_impl(*args, **kwargs)
-        if reason := native.objection_to_programs():
+        # Dynamo's guards would miss a global hook.
+        has_hooks = _global_forward_hooks or _global_forward_pre_hooks
+        if reason := "a global hook is registered" if has_hooks else native.objection_to_programs():
             self.reason = reason
             return module._call_impl(*args, **kwargs)
         entrances = self.entrances

@@ -16,7 +16,7 @@ FUNCTIONS: dict[str, Callable[[Tensor], Tensor]] = {
     "tanh": torch.tanh,
     "gelu": F.gelu,
     "gelu_tanh": partial(F.gelu, approximate="tanh"),
-    "quick_gelu": lambda x: x * torch.sigmoid(1.702 * x),
+    "quick_gelu": lambda x: (x * torch.sigmoid(1.702 * widened(x))).to(x.dtype),
     "silu": F.silu,
     "relu6": F.relu6,
     "hardswish": F.hardswish,

@@ -96,6 +96,8 @@ CASES = {
     "log_softmax": along_an_axis(torch.log_softmax),
     "topk": along_an_axis(lambda x, dim: x.topk(1, dim)),
     "sort": sorting,
+    "argmax": along_an_axis(lambda x, dim: x.argmax(dim, dim > 2)),
+    "isin": on_images(lambda x: torch.isin(x.long(), torch.tensor([1, 4]))),
     "dropout": on_images(F.dropout),
     "multinomial": lambda draw: (lambda x: x.multinomial(1), [sized(draw, [1, 3], [300])]),
     "gelu": on_images(F.gelu),

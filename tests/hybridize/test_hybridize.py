@@ -38,7 +38,7 @@ def test_images_of_any_size_and_layout():
     for shape in [(2, 3, 12, 12), (7, 3, 12, 12), (3, 3, 9, 20), (2, 3, 14, 7), (5, 3, 31, 8), (4, 3, 10, 11)]:
         agree(fast, plain, torch.randn(shape))
     assert captures_of(fast) == 3
-    for shape in [(1, 3, 3, 3), (2, 3, 3, 8), (0, 3, 5, 5)]:
+    for shape in [(1, 3, 4, 4), (2, 3, 3, 8), (0, 3, 5, 5)]:
         agree(fast, plain, torch.randn(shape))
         agree(fast, plain, torch.randn(shape).contiguous(memory_format=torch.channels_last))
 

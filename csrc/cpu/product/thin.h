@@ -57,10 +57,10 @@ class ThinProduct {
  private:
   static constexpr int kDotRows = kVectorRegisters / 4, kDotColumns = 3;
 
-  // Sums of Height rows with three columns. The lines of `ahead` are fetched meanwhile.
+  // Sums of Height rows with three columns, which are `apart`. The lines of `ahead` are fetched meanwhile.
   template <int Height>
   MXOPS_INLINE void dot_tile(Rows<const float> few, const T* const (&columns)[kDotColumns], int64_t ahead,
-                             Rows<float> sums) const {
+                             Rows<float> sums, int64_t apart) const {
     // Long sums are cut, which keeps their error near that of a blocked product.
     constexpr int64_t kStretch = 512 * kWidth;
     for (int64_t first = 0; first < depth_; first += kStretch) {
@@ -90,20 +90,24 @@ class ThinProduct {
       for (int r = 0; r < Height; ++r) {
         MXOPS_UNROLL
         for (int c = 0; c < kDotColumns; ++c)
-          sums[r][c] = (first ? sums[r][c] : 0) + sum_lanes(partial[r][c]);
+          sums[r][c * apart] = (first ? sums[r][c * apart] : 0) + sum_lanes(partial[r][c]);
       }
     }
   }
 
-  // For weights that are contiguous along the depth, as in nn.Linear.
+  // For weights that are contiguous along the depth, as in nn.Linear. A tile's columns lie a third of the
+  // weights apart, since memory serves three long streams twice as fast as three that keep changing places.
   __attribute__((noinline, flatten)) void dot_columns(Rows<const float> few, Rows<const T> weights,
                                                       int64_t count, Rows<float> sums) const {
-    const int64_t ahead = kDotColumns * weights.stride * sizeof(T) * ceil_div(512, depth_);
-    for (int64_t j = 0; j < count; j += kDotColumns) {
-      const T* const columns[] = {weights[j], weights[min(j + 1, count - 1)], weights[min(j + 2, count - 1)]};
+    const int64_t third = ceil_div(count, kDotColumns),
+                  ahead = weights.stride * sizeof(T) * ceil_div(512, depth_);
+    for (int64_t j = 0; j < third; ++j) {
+      const T* const columns[] = {weights[j], weights[min(j + third, count - 1)],
+                                  weights[min(j + 2 * third, count - 1)]};
       for (int64_t i = 0; i < rows_; i += kDotRows) {
-        with_constant<kDotRows>(
-            rows_ - i, [&]<int Height>() { dot_tile<Height>(few.from(i), columns, ahead, sums.from(i, j)); });
+        with_constant<kDotRows>(rows_ - i, [&]<int Height>() {
+          dot_tile<Height>(few.from(i), columns, ahead, sums.from(i, j), third);
+        });
       }
     }
   }
