@@ -13,7 +13,7 @@ test: build .venv/libraries .venv/trainers
 	GOMP_SPINCOUNT=1000 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder $(if $(ISA),--isa $(ISA))
 
 # Every seventh test of files that reach each part, and start few processes.
-QUICK := tests/ops tests/quantize/test_layers.py tests/package/test_public_interface.py tests/package/test_layout.py tests/ddp/test_codes.py tests/ddp/test_hook.py \
+QUICK := tests/ops tests/quantize/test_layers.py tests/hybridize/test_patterns.py tests/package/test_public_interface.py tests/package/test_layout.py tests/ddp/test_codes.py tests/ddp/test_hook.py \
   $(patsubst %,tests/accelerate/test_%.py,pointwise policy products rows sampling) \
   $(patsubst %,tests/gluon_compat/test_%.py,differential ndarray blocks optimizers modules sparse array_files from_torch)
 quick: build lint

@@ -1,9 +1,9 @@
-"""Unmodified transformers models under mxops, beside the runtimes that people export to. Prints the README's table.
+"""Unmodified models under mxops, beside the runtimes that people export to. Prints the README's table.
 
     python benchmarks/inference.py [ROW ...] [--rounds 9]
 
-runtimes.py names what to install. Each contender has a process of its own. They take turns, on the same inputs, and
-every round has new ones. mxops is `accelerate()`, then `quantize` for 8 and 4 bits, then `hybridize`.
+runtimes.py names what to install. Each contender has a process of its own. They take turns on the same
+inputs, which are new in every round. mxops is `accelerate()`, any `quantize`, and `hybridize`.
 """
 
 import argparse
@@ -20,13 +20,12 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any, NamedTuple
 
+import runtimes
 import torch
 import transformers as hf
 from torch import Tensor
 
 import mxops
-
-import runtimes
 
 Calls = list[dict[str, Any]]
 
@@ -64,7 +63,9 @@ def prompt(length: int, tokens: int) -> Calls:
 
 
 def texts(calls: int, rows: int, most: int) -> Calls:
-    encode = partial(tokenizer_of(ENCODER), padding=True, truncation=True, max_length=most, return_tensors="pt")
+    encode = partial(
+        tokenizer_of(ENCODER), padding=True, truncation=True, max_length=most, return_tensors="pt"
+    )
     return [dict(encode([text(random.randint(3, most // 2)) for _ in range(rows)])) for _ in range(calls)]
 
 
@@ -88,7 +89,9 @@ class Row(NamedTuple):
         onnx = {"ONNX Runtime": partial(runtimes.onnx_runtime, precision=precision)}
         llama = {"llama.cpp": partial(runtimes.llama_cpp, kind=f"Q{self.bits}_0" if self.bits else "F16")}
         openvino = {"OpenVINO": partial(runtimes.openvino, precision="f32")}
-        return {CHAT: llama | ctranslate2, ENCODER: onnx | ctranslate2, VISION: onnx | openvino}.get(self.model, ctranslate2)  # type: ignore[return-value]
+        return {CHAT: llama | ctranslate2, ENCODER: onnx | ctranslate2, VISION: onnx | openvino}.get(
+            self.model, ctranslate2
+        )  # type: ignore[return-value]
 
 
 ROWS = {
@@ -121,7 +124,9 @@ def prepare(name: str, contender: str, folder: Path) -> None:
     model = row.model.kind.from_pretrained(row.model.name).eval()
     if contender == "mxops":
         mxops.accelerate()
-        mxops.hybridize(mxops.quantize(model, row.bits, quiet=True) if row.bits else model, skip_padding=row.skips_padding)
+        mxops.hybridize(
+            mxops.quantize(model, row.bits, quiet=True) if row.bits else model, skip_padding=row.skips_padding
+        )
     step = model.generate if row.model.generates else model
 
 
@@ -157,14 +162,16 @@ def measure(name: str, count: int) -> str:
         for who, process in processes.items():
             process.apply(prepare, (name, who, folder))
         first, *rounds = [
-            {who: process.apply(seconds_for, (name, seed)) for who, process in processes.items()} for seed in range(count + 1)
+            {who: process.apply(seconds_for, (name, seed)) for who, process in processes.items()}
+            for seed in range(count + 1)
         ]
         got, wanted = (processes[who].apply(answer, (name, who == "torch")) for who in ("mxops", "torch"))
     ratios = {who: statistics.median(times[who] / times["mxops"] for times in rounds) for who in processes}
     ours = statistics.median(times["mxops"] for times in rounds)
     others = ", ".join(f"{ratios[who]:.2f}x {who}" for who in sorted(rivals, key=ratios.__getitem__))
     error = (((got - wanted) ** 2).sum() / (wanted**2).sum()) ** 0.5
-    return f"| {name} | {1e3 * ours:.0f} | {ratios['torch']:.2f}x | {others} | {error:.0e} | {first['mxops']:.1f} |"
+    cells = f"{1e3 * ours:.0f}", f"{ratios['torch']:.2f}x", others, f"{error:.0e}", f"{first['mxops']:.1f}"
+    return f"| {name} | {' | '.join(cells)} |"
 
 
 if __name__ == "__main__":
@@ -174,6 +181,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"expected rows among {', '.join(ROWS)}, got {', '.join(unknown)}")
-    print("| Row | mxops, ms | Against torch | Against others | Error | First step, s |\n|---|--:|--:|---|--:|--:|")
+    print("| Row | mxops, ms | Against torch | Against others | Error | First step, s |")
+    print("|---|--:|--:|---|--:|--:|")
     for chosen in options.rows or ROWS:
         print(measure(chosen, options.rounds), flush=True)

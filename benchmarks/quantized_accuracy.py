@@ -19,11 +19,10 @@ import torch
 import torch.nn.functional as F
 import transformers
 from huggingface_hub import hf_hub_download
+from runtimes import write_gguf
 from torch import Tensor, nn
 
 import mxops
-
-from runtimes import write_gguf
 
 CHAT, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
 ENCODER, ENCODER_AS_ONNX = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"

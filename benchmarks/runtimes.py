@@ -84,21 +84,34 @@ def ctranslate2(name: str, folder: Path, precision: str) -> Step:
 
     path = library.converters.TransformersConverter(name).convert(str(folder / "converted"), force=True)
     settings = {"compute_type": precision, "intra_threads": torch.get_num_threads()}
-    kind, tokenizer = transformers.AutoConfig.from_pretrained(name).model_type, transformers.AutoTokenizer.from_pretrained(name)
-    runner = {"bert": library.Encoder, "whisper": library.models.Whisper}.get(kind, library.Generator)(path, **settings)
+    kind, tokenizer = (
+        transformers.AutoConfig.from_pretrained(name).model_type,
+        transformers.AutoTokenizer.from_pretrained(name),
+    )
+    runner = {"bert": library.Encoder, "whisper": library.models.Whisper}.get(kind, library.Generator)(
+        path, **settings
+    )
 
     def encode(input_ids: torch.Tensor, attention_mask: torch.Tensor, **_: Any) -> object:
-        return runner.forward_batch([row[kept > 0].tolist() for row, kept in zip(input_ids, attention_mask, strict=True)])
+        return runner.forward_batch(
+            [row[kept > 0].tolist() for row, kept in zip(input_ids, attention_mask, strict=True)]
+        )
 
     def transcribe(input_features: torch.Tensor, max_new_tokens: int, **_: Any) -> object:
-        prompt = tokenizer.convert_tokens_to_ids(["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"])
+        prompt = tokenizer.convert_tokens_to_ids(
+            ["<|startoftranscript|>", "<|en|>", "<|transcribe|>", "<|notimestamps|>"]
+        )
         sound, never = library.StorageView.from_array(input_features.numpy()), [-1, tokenizer.eos_token_id]
         # It decodes at most half of max_length.
-        return runner.generate(sound, [prompt], beam_size=1, max_length=2 * max_new_tokens, suppress_tokens=never)
+        return runner.generate(
+            sound, [prompt], beam_size=1, max_length=2 * max_new_tokens, suppress_tokens=never
+        )
 
     def generate(input_ids: torch.Tensor, max_new_tokens: int, **_: Any) -> object:
         lengths = dict.fromkeys(("min_length", "max_length"), max_new_tokens)
-        return runner.generate_batch([tokenizer.convert_ids_to_tokens(input_ids[0])], include_prompt_in_result=False, **lengths)
+        return runner.generate_batch(
+            [tokenizer.convert_ids_to_tokens(input_ids[0])], include_prompt_in_result=False, **lengths
+        )
 
     return {"bert": encode, "whisper": transcribe}.get(kind, generate)  # type: ignore[return-value]
 
@@ -109,7 +122,10 @@ def _onnx_file(name: str, folder: Path, precision: str) -> str:
         file = "model_quantized" if precision == "int8" else "model"
         return hf_hub_download(f"Xenova/{Path(name).name}", f"onnx/{file}.onnx")
     if not (path := folder / "model.onnx").exists():
-        model, example = transformers.AutoModelForImageClassification.from_pretrained(name).eval(), torch.ones(2, 3, 224, 224)
+        model, example = (
+            transformers.AutoModelForImageClassification.from_pretrained(name).eval(),
+            torch.ones(2, 3, 224, 224),
+        )
         torch.onnx.export(model, (example,), path, dynamic_shapes=[{0: "batch"}], verbose=False)
     return str(path)
 
@@ -126,6 +142,10 @@ def onnx_runtime(name: str, folder: Path, precision: str) -> Step:
 def openvino(name: str, folder: Path, precision: str) -> Step:
     import openvino as library
 
-    settings = {"INFERENCE_PRECISION_HINT": precision, "INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_CPU_PINNING": False}
+    settings = {
+        "INFERENCE_PRECISION_HINT": precision,
+        "INFERENCE_NUM_THREADS": torch.get_num_threads(),
+        "ENABLE_CPU_PINNING": False,
+    }
     compiled = library.Core().compile_model(_onnx_file(name, folder, precision), "CPU", settings)
     return lambda **inputs: compiled([x.numpy() for x in inputs.values()])

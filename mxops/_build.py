@@ -237,7 +237,10 @@ def _steps(folder: Path) -> list[_Step]:
             f"{name}.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in files)
         )
 
-    glue = [*map(unit, ("ops", "hybridize", "accelerate", "machine")), unit("runtime", SOURCES / "bindings.cpp")]
+    glue = [
+        *map(unit, ("ops", "hybridize", "accelerate", "machine")),
+        unit("runtime", SOURCES / "bindings.cpp"),
+    ]
     facts = build_key() | {"MXOPS_CUDA": str(int(bool(cuda))), "CUDA kernels": cuda_summary}
     key = json.dumps(_KEY_MARKER + json.dumps(facts))
     stamp = generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')

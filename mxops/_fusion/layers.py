@@ -27,7 +27,9 @@ def join_layers(graph: Graph) -> None:
 
 def _join(members: list[Node]) -> None:
     first: Any = members[0].kwargs
-    parts: list[Any] = [(each.kwargs["weights"], each.kwargs["width"], each.kwargs["bias"]) for each in members]
+    parts: list[Any] = [
+        (each.kwargs["weights"], each.kwargs["width"], each.kwargs["bias"]) for each in members
+    ]
     if first["gate"]:
         parts.insert(0, (first["gate"][0], first["width"], first["gate"][1]))
     weights, widths, biases = zip(*parts, strict=True)

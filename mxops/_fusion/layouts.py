@@ -60,6 +60,12 @@ def _restore(node: Node, sizes: Sizes) -> None:
     # The stride of an axis of size 1 is free, and yet decides the layout of later results.
     if dense is not node or 1 in nodes.shape_of(node):
         layout = nodes.shape_of(node), map(nodes.expression, nodes.value_of(node).stride())
-        result = emit(aten.as_strided.default, result, *([*map(sizes.node_for, each)] for each in layout), before=after, like=node)
+        result = emit(
+            aten.as_strided.default,
+            result,
+            *([*map(sizes.node_for, each)] for each in layout),
+            before=after,
+            like=node,
+        )
     for user in users:
         user.replace_input_with(node, result)

@@ -32,7 +32,9 @@ class Pattern:
         return Call("div", self, other, None)
 
     def __pow__(self, exponent: int) -> "Pattern":
-        return Call("pow", self, exponent) | (self * self | Call("square", self) if exponent == 2 else self * self**2)
+        return Call("pow", self, exponent) | (
+            self * self | Call("square", self) if exponent == 2 else self * self**2
+        )
 
 
 class Named(Pattern):
@@ -53,11 +55,11 @@ class Named(Pattern):
 class Call(Pattern):
     """Any overload of the operators in `names`, with these as its first arguments."""
 
-    def __init__(self, names: str, *arguments: Any) -> None:
-        self.names, self.arguments = names.split(), arguments
+    def __init__(self, names: str, *arguments: Any, fits: Callable[[Node], bool] = bool) -> None:
+        self.names, self.arguments, self.fits = names.split(), arguments, fits
 
     def matches(self, value: Any, found: Found) -> Iterator[Found]:
-        if isinstance(value, Node) and name_of(value) in self.names:
+        if isinstance(value, Node) and name_of(value) in self.names and self.fits(value):
             given = [*arguments_of(value).values(), *[None] * len(self.arguments)]
             yield from _match_all(self.arguments, given, found | {_INNER: (*found.get(_INNER, ()), value)})
 

@@ -65,7 +65,8 @@ def storages_of(node: Node) -> set[Hashable]:
 
 def name_of(node: Node) -> str:
     """Without the overload."""
-    return getattr(node.target, "overloadpacket", node.target).__name__ if node.op == "call_function" else node.op
+    target: Any = getattr(node.target, "overloadpacket", node.target)
+    return target.__name__ if node.op == "call_function" else node.op
 
 
 def is_operator(node: Node) -> bool:
@@ -89,7 +90,9 @@ def written_by(node: Node) -> list[Node]:
     if given.get("training") or given.get("use_input_stats"):
         return [each for name, each in given.items() if name.startswith("running_") and each is not None]
     targets = [given[each.name] for each in node.target._schema.arguments if each.is_write]  # type: ignore[union-attr]
-    return [x for each in targets for x in (each if isinstance(each, list | tuple) else [each]) if x is not None]
+    return [
+        x for each in targets for x in (each if isinstance(each, list | tuple) else [each]) if x is not None
+    ]
 
 
 def emit(target: Any, *args: Any, before: Node, like: Any = None, **kwargs: Any) -> Node:
@@ -113,7 +116,13 @@ def erase_unused(node: Node) -> None:
     waiting = [node]
     while waiting:
         node = waiting.pop()
-        if node.users or node._erased or node.op in ("placeholder", "output") or written_by(node) or draws(node):
+        if (
+            node.users
+            or node._erased
+            or node.op in ("placeholder", "output")
+            or written_by(node)
+            or draws(node)
+        ):
             continue
         if not is_operator(node) or node.target._schema.returns:  # type: ignore[union-attr]
             waiting += node.all_input_nodes

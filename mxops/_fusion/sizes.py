@@ -5,7 +5,7 @@ import operator
 from typing import Any
 
 import torch
-from torch.fx import Graph, Node
+from torch.fx import Graph, Node, map_arg
 
 from mxops._fusion.nodes import aten, expression, is_tensor, shape_of, value_of
 
@@ -26,7 +26,9 @@ class Sizes:
     def __init__(self, graph: Graph) -> None:
         self._graph, self._inputs = graph, graph.find_nodes(op="placeholder")
         self._start = self._inputs[-1].next if self._inputs else next(iter(graph.nodes))
-        self._known = {expression(node): node for node in self._inputs if isinstance(value_of(node), torch.SymInt)}
+        self._known = {
+            expression(node): node for node in self._inputs if isinstance(value_of(node), torch.SymInt)
+        }
 
     def node_for(self, size: Any) -> Node | int:
         """From an int or a sympy expression. Raises KeyError if the inputs do not give it."""
@@ -62,7 +64,13 @@ def compute_sizes_from_inputs(graph: Graph) -> None:
             continue
         if isinstance(size, Node):
             size.meta["val"] = value_of(node)
-        for user in list(node.users):
-            user.args, user.kwargs = torch.fx.map_arg(
-                (user.args, user.kwargs), lambda each, old=node, new=size: new if each is old else each
-            )
+            node.replace_all_uses_with(size)
+        else:
+            _put_constant(node, size)
+
+
+def _put_constant(node: Node, size: int) -> None:
+    for user in list(node.users):
+        user.args, user.kwargs = map_arg(
+            (user.args, user.kwargs), lambda each: size if each is node else each
+        )

@@ -8,17 +8,20 @@ from torch import nn
 
 from mxops._hybridize import places
 from mxops._hybridize.dynamo import Captured, lock, reason_for
+from mxops._hybridize.kin import DECLINED, Kin
 from mxops._hybridize.places import Path, Places, entry_of
 from mxops._hybridize.program import program_of
-from mxops._hybridize.region import DECLINED, Kin
 from mxops._hybridize.witness import Witness
-
-
 
 
 class Capture:
     def __init__(
-        self, kin: Kin, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], containers: tuple[Path, ...]
+        self,
+        kin: Kin,
+        module: nn.Module,
+        args: Sequence[Any],
+        kwargs: dict[str, Any],
+        containers: tuple[Path, ...],
     ) -> None:
         self.places = Places(kin.indices[0], containers) if containers else None
         values: list[Any] = [module, args, kwargs]
@@ -77,14 +80,16 @@ class Entrance:
         if self._calls_to_wait <= 0:
             self._calls_to_wait = self._wait = min(4 * self._wait, self._LONGEST_WAIT)
             witness = self._captured.trails.witness(module)
-            self._witness = witness if self._captured.admits(values) else None  # another thread may be at work
+            self._witness = (
+                witness if self._captured.admits(values) else None
+            )  # another thread may be at work
         return True
 
 
-def capture_into(kin: Kin, known: int, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+def capture_into(
+    kin: Kin, known: int, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]
+) -> str | None:
     """Unless another thread has added to the `known` captures meanwhile. Returns why it could not."""
-    if not all(weight.is_cpu for weight in module.parameters()):
-        return "it is not on the CPU"
     if kin.stack > 2 and places.find_containers(args, kwargs, kin.stack):
         return "its blocks are captured one by one"
     containers = places.find_containers(args, kwargs, kin.count) if kin.indices else ()

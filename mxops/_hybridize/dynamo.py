@@ -8,6 +8,7 @@ import contextlib
 import functools
 import gc
 import re
+import threading
 import types
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -39,8 +40,10 @@ _SETTINGS = {
 }
 # No program runs under a function mode or with gradients.
 _RULED_OUT = {"DEFAULT_DEVICE", "AUTOGRAD_SAVED_TENSORS_HOOKS"}
-# What rewritten functions call. Dynamo's own two spend microseconds on hiding from a frame hook that is not set.
-_HELPERS = types.SimpleNamespace(**vars(torch._dynamo.utils) | {"call_size": torch.Tensor.size, "call_stride": torch.Tensor.stride})
+# What rewritten functions call. Dynamo's own two are slow, since they hide from its frame hook.
+_HELPERS = types.SimpleNamespace(
+    **vars(torch._dynamo.utils) | {"call_size": torch.Tensor.size, "call_stride": torch.Tensor.stride}
+)
 lock = compile_lock
 
 
@@ -61,7 +64,10 @@ class Captured:
         # Dynamo leaves names in the function's globals.
         scope = dict(function.__globals__)
         own = types.FunctionType(function.__code__, scope)
-        with _capturing(free_attributes), _fixing_images(values[1:3]) if fixes_images else contextlib.nullcontext():
+        with (
+            _capturing(free_attributes),
+            _fixing_images(values[1:3]) if fixes_images else contextlib.nullcontext(),
+        ):
             output = fullgraph_capture(own, tuple(values))
             if (found := output.backend_input) is None:
                 raise Uncapturable("it computes nothing")
@@ -70,15 +76,17 @@ class Captured:
             result = output.graph_capture_output
             guards = result.build_guards(own.__code__)
             self.trails = Trails(values[0], scope)
-            unwatched = Hooks(guard_filter_fn=lambda entries: [not _watch(each, self.trails) for each in entries])
+            unwatched = Hooks(
+                guard_filter_fn=lambda entries: [not _watch(each, self.trails) for each in entries]
+            )
             self._on_arguments = result.build_guards(own.__code__, unwatched).guard_manager
             self.trails.close()
         # Python 3.11 crashes when it specializes a call of a builtin with more than 255 arguments.
         names = {found.backend_id: functools.partial(self.program.run)}
-        names |= {name: _HELPERS for name, value in scope.items() if value is torch._dynamo.utils}  # type: ignore[misc]
+        names |= {name: _HELPERS for name, value in scope.items() if value is torch._dynamo.utils}
         self.run = types.FunctionType(result.bytecode, scope | names)
         self._guards, self.admits_arguments = guards.guard_manager, self._on_arguments.root.check
-        # Dynamo takes a class's forward for fixed, and knows some objects by their address, which may be reused.
+        # Dynamo takes a class's forward for fixed, and knows some objects only by their address.
         self._forwards = {type(each): type(each).forward for each in values[0].modules()}
         self._guarded = list(guards._weakrefs.values())
 
@@ -92,6 +100,8 @@ class Captured:
 
 def _watch(guard: Any, trails: Trails) -> bool:
     """Whether the guard can be left out while a witness sees no change."""
+    if guard.guard_type == "NOT_PRESENT_IN_GENERIC_DICT" and isinstance(guard.value, threading.local):
+        raise Uncapturable("it reads a thread-local default, and Dynamo would not see that being set")
     if guard.guard_type in _RULED_OUT or guard.orig_guard.name.startswith("L['places']"):
         return True
     other = getattr(guard.orig_guard.create_fn, "keywords", {}).get("source_b")
@@ -118,7 +128,11 @@ def _capturing(free_attributes: Sequence[str]) -> Iterator[None]:
 @contextlib.contextmanager
 def _fixing_images(arguments: Any) -> Iterator[None]:
     """Their sizes, and any plain numbers, which tell a block of them."""
-    images = [x for x in tree_leaves(arguments) if isinstance(x, torch.Tensor) and x.is_floating_point() and x.dim() > 3]
+    images = [
+        x
+        for x in tree_leaves(arguments)
+        if isinstance(x, torch.Tensor) and x.is_floating_point() and x.dim() > 3
+    ]
     unmarked = [x for x in images if not any(name.startswith("_dynamo") for name in vars(x))]
     for x in unmarked:
         torch._dynamo.mark_static(x, list(range(1, x.dim())))
@@ -134,9 +148,13 @@ def _fixing_images(arguments: Any) -> Iterator[None]:
 def reason_for(error: Exception) -> str:
     if isinstance(error, Uncapturable):
         return str(error)
-    import os, traceback
-    if os.environ.get("HDEBUG"): traceback.print_exception(error)
     first, *others = (str(error).strip() or type(error).__name__).splitlines()
-    details = [line.partition("Explanation:")[2].split(". ")[0].rstrip(".") for line in others if "Explanation:" in line]
+    details = [
+        line.partition("Explanation:")[2].split(". ")[0].rstrip(".")
+        for line in others
+        if "Explanation:" in line
+    ]
     frames = getattr(error, "real_stack", None)
-    return ":".join([first, *details[:1]]) + (f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else "")
+    return ":".join([first, *details[:1]]) + (
+        f", at {frames[-1].filename}:{frames[-1].lineno}" if frames else ""
+    )

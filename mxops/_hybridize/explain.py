@@ -20,14 +20,14 @@ _FUSED = {
 
 
 def explain(model: nn.Module) -> str:
-    """Tells which parts of a hybridized `model` ran in bulk in their last call, and why the others did not."""
+    """Tells which parts of a hybridized `model` ran in bulk in their last call, and why others did not."""
     if not isinstance(model, nn.Module):
         raise TypeError(f"mxops.explain: expected an nn.Module, got {type(model).__name__}")
     if not any(map(region_of, model.modules())):
         return "This model is not hybridized."
     parts = list(_parts(model, "", set()))
     lines = Counter(
-        f"{re.sub(r'(?<![^.])[0-9]+(?![^.])', '*', name) or 'the model'} ({type(region.module).__name__}{{}}): {_story(region)}"
+        (re.sub(r"\b\d+\b", "*", name) or "the model", type(region.module).__name__, _story(region))
         for name, region in parts
     )
     in_bulk = _weights(region.module for _, region in parts if region.reason is None)
@@ -35,7 +35,10 @@ def explain(model: nn.Module) -> str:
     lone = _weights(each for each in model.modules() if not each._modules and not is_worth_capturing(each))
     total = _size(_weights([model]) - lone | in_bulk)
     share = _size(in_bulk) / total if total else float(any(region.reason is None for _, region in parts))
-    rows = [line.replace("{}", f", {count} times" * (count > 1), 1) for line, count in lines.items()]
+    rows = [
+        f"{name} ({kind}{f', {count} times' * (count > 1)}): {story}"
+        for (name, kind, story), count in lines.items()
+    ]
     return "\n".join([f"{share:.0%} of the weights are in captured modules.", *rows])
 
 
@@ -63,7 +66,10 @@ def _story(region: Region) -> str:
         return f"runs in Python: {region.reason}"
     program, count = region.entrances[0].capture.captured.program, len(region.entrances)
     fused = ", ".join(f"{times} {name}" for key, name in _FUSED.items() if (times := program.operators[key]))
-    return (
-        f"captured {'once' if count == 1 else f'{count} times'}; {program.traced} operators became "
-        f"{program.operators.total()}{f' ({fused})' * bool(fused)}{f'; {program.remark}' * bool(program.remark)}"
-    )
+    left = f"{program.operators.total()} ({fused})" if fused else program.operators.total()
+    facts = [
+        "captured once" if count == 1 else f"captured {count} times",
+        f"{program.traced} operators became {left}",
+        program.remark,
+    ]
+    return "; ".join(filter(None, facts))

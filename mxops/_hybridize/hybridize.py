@@ -6,8 +6,9 @@ from typing import TypeVar
 
 from torch import nn
 
+from mxops._hybridize.kin import Kin
 from mxops._hybridize.places import find_indices
-from mxops._hybridize.region import Kin, Region
+from mxops._hybridize.region import Region
 
 _Model = TypeVar("_Model", bound=nn.Module)
 # More like blocks than this are captured once and called one by one, which keeps the start short.
@@ -22,12 +23,14 @@ def hybridize(model: _Model, active: bool = True, *, skip_padding: bool = False)
     Args:
         model: Any module. It keeps its class, its `state_dict` and its weights, of which no copy is made.
         active: False undoes it.
-        skip_padding: Computes only the positions that the attention mask keeps, and gives zeros at the others.
+        skip_padding: Computes only the positions that the attention mask keeps, and gives zeros elsewhere.
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"mxops.hybridize: expected an nn.Module, got {type(model).__name__}")
     if not isinstance(active, bool) or not isinstance(skip_padding, bool):
-        raise TypeError(f"mxops.hybridize: expected active and skip_padding to be bools, got {active!r} and {skip_padding!r}")
+        raise TypeError(
+            f"mxops.hybridize: expected active and skip_padding to be bools, got {active!r}, {skip_padding!r}"
+        )
     for module in model.modules():
         if region := region_of(module):
             region.remove(module)
@@ -61,14 +64,20 @@ def is_worth_capturing(module: nn.Module) -> bool:
     """One of torch's own layers alone would not repay its guards."""
     if type(module).forward is nn.Module.forward:
         return False
-    return bool(module._modules) or isinstance(module, nn.Linear) or not type(module).__module__.startswith("torch.")
+    return (
+        bool(module._modules)
+        or isinstance(module, nn.Linear)
+        or not type(module).__module__.startswith("torch.")
+    )
 
 
 def _structure(module: nn.Module, known: dict[nn.Module, Hashable]) -> Hashable:
     if module not in known:
         known[module] = None  # a module may hold its own parent
         own = {**module._parameters, **module._buffers}
-        weights = [(name, x.shape) for name, x in own.items() if x is not None and not nn.parameter.is_lazy(x)]
+        weights = [
+            (name, x.shape) for name, x in own.items() if x is not None and not nn.parameter.is_lazy(x)
+        ]
         children = [(name, _structure(child, known)) for name, child in module.named_children()]
         known[module] = hash((type(module), *weights, *children))
     return known[module]

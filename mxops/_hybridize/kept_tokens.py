@@ -18,9 +18,16 @@ def _operator(function: Callable[..., Any]) -> Any:
 
 @_operator
 def find(
-    marks: Sequence[Tensor], masks: Sequence[Tensor], shape: Sequence[int], picked: Sequence[int], zero_is_padding: bool
+    marks: Sequence[Tensor],
+    masks: Sequence[Tensor],
+    shape: Sequence[int],
+    picked: Sequence[int],
+    zero_is_padding: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """Each sequence's span, the places of all spans' tokens, and which are kept: all, unless the masks agree."""
+    """Each sequence's span, the places of all spans' tokens, and which of all tokens are kept.
+
+    Marks are believed only if the masks agree with them. Otherwise every token is kept.
+    """
     guesses = [each != 0 for each in marks if list(each.shape) == list(shape)]
     guesses += [] if zero_is_padding else [~each for each in guesses]
     fitting = (each for each in guesses if each[:, picked].all() and each.any() and _is_closed(each, masks))

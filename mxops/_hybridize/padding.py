@@ -1,4 +1,4 @@
-"""`skip_padding`: the kept tokens of a batch are laid end to end, as one sequence, wherever that changes none."""
+"""`skip_padding`: a batch's kept tokens are laid end to end, wherever that changes none of them."""
 
 import math
 import operator
@@ -14,9 +14,31 @@ from mxops._fusion.sizes import Sizes
 from mxops._hybridize import kept_tokens
 
 _RESHAPES = {"view", "reshape", "expand"}
-_ALONG_AN_AXIS = {"slice", "select", "split", "split_with_sizes", "chunk", "unbind", "cat", "softmax", "unflatten"}
+_ALONG_AN_AXIS = {
+    "slice",
+    "select",
+    "split",
+    "split_with_sizes",
+    "chunk",
+    "unbind",
+    "cat",
+    "softmax",
+    "unflatten",
+}
 _ON_THE_LAST_AXIS = {"_linears", "_normalize", "_rotate", "linear"}
-_ON_ELEMENTS = {"to", "type_as", "contiguous", "clone", "_pointwise", "gelu", "silu", "getitem", "unsqueeze", "embedding", "quantized_rows"}
+_ON_ELEMENTS = {
+    "to",
+    "type_as",
+    "contiguous",
+    "clone",
+    "_pointwise",
+    "gelu",
+    "silu",
+    "getitem",
+    "unsqueeze",
+    "embedding",
+    "quantized_rows",
+}
 
 
 def skip_padding(graph: Graph) -> str:
@@ -25,7 +47,9 @@ def skip_padding(graph: Graph) -> str:
     masks = _ancestors(arguments_of(node)["mask"] for node in attentions)
     marks = [node for node in graph.find_nodes(op="placeholder") if node in masks and _has_only_tokens(node)]
     if not marks or any(map(nodes.written_by, graph.nodes)):
-        return "no padding is skipped, since it " + ("writes in place" if marks else "has no attention with a mask of tokens")
+        return "no padding is skipped, since it " + (
+            "writes in place" if marks else "has no attention with a mask of tokens"
+        )
     batch, _, length, _ = shape_of(arguments_of(attentions[0])["query"])
     plan = _Plan(graph, batch, length, marks)
     if not plan.packed:
@@ -52,7 +76,9 @@ class _Plan:
         self.graph, self.batch, self.length, self.marks = graph, batch, length, marks
         self.packed: set[Node] = set()
         for node in reversed(graph.nodes):
-            if self._is_by_token(node) and (self._masked_by(node) or all(self._takes(user, node) for user in node.users)):
+            if self._is_by_token(node) and (
+                self._masked_by(node) or all(self._takes(user, node) for user in node.users)
+            ):
                 self.packed.add(node)
         self.attentions = [node for node in graph.nodes if node in self.packed and name_of(node) == "_attend"]
         before = _ancestors(self.attentions, lambda node: self.packed.intersection(node.all_input_nodes))
@@ -75,7 +101,10 @@ class _Plan:
             each
             for each in node.all_input_nodes
             if each is not mask
-            and (self._axis(each) or (is_tensor(each) and not all(isinstance(size, int) for size in shape_of(each))))
+            and (
+                self._axis(each)
+                or (is_tensor(each) and not all(isinstance(size, int) for size in shape_of(each)))
+            )
         ]
 
     def _is_by_token(self, node: Node) -> bool:
@@ -89,9 +118,15 @@ class _Plan:
         source = operands[0]
         own = self._axis(source)
         if name == "_attend":
-            return given["mask"] is not None and all(self._axis(given[each]) == 2 for each in ("query", "key", "value"))
+            return given["mask"] is not None and all(
+                self._axis(given[each]) == 2 for each in ("query", "key", "value")
+            )
         if name in _RESHAPES:
-            return own == axis if name == "expand" else math.prod(shape_of(source)[1:own]) == math.prod(shape_of(node)[1:axis])
+            return (
+                own == axis
+                if name == "expand"
+                else math.prod(shape_of(source)[1:own]) == math.prod(shape_of(node)[1:axis])
+            )
         if name in _ALONG_AN_AXIS:
             sizes = [each for each in node.all_input_nodes if isinstance(value_of(each), nodes.SYMBOLIC)]
             return given["dim"] % value_of(source).dim() not in (0, own) and not sizes
@@ -104,7 +139,11 @@ class _Plan:
     def _masked_by(self, node: Node) -> Node | None:
         """The marks by which it is multiplied. Its padding is then zero anyway."""
         for factor in node.all_input_nodes if name_of(node) == "mul" else ():
-            is_aligned = is_tensor(factor) and shape_of(factor)[1:2] != (1,) and value_of(factor).dim() == value_of(node).dim()
+            is_aligned = (
+                is_tensor(factor)
+                and shape_of(factor)[1:2] != (1,)
+                and value_of(factor).dim() == value_of(node).dim()
+            )
             while name_of(factor) in ("to", "type_as", "expand", "expand_as") or (
                 name_of(factor) == "unsqueeze" and factor.args[1] in (-1, 2)
             ):
@@ -120,7 +159,11 @@ class _Plan:
         return is_tensor(node) and (user.op == "output" or self._position_picked(user) is not None)
 
     def _position_picked(self, user: Node) -> Any:
-        picks = name_of(user) == "select" and user.args[1] == self._axis(user.args[0]) and isinstance(user.args[2], int)
+        picks = (
+            name_of(user) == "select"
+            and user.args[1] == self._axis(user.args[0])
+            and isinstance(user.args[2], int)
+        )
         return user.args[2] if picks else None
 
     def rewrite(self) -> None:
@@ -145,7 +188,9 @@ class _Plan:
             self._pack(node, spans, index, shape, total)
         for node, users in exits.items():
             if users:
-                padded = emit(kept_tokens.pad, node, index, kept, self._axis(node), before=node.next, like=node)
+                padded = emit(
+                    kept_tokens.pad, node, index, kept, self._axis(node), before=node.next, like=node
+                )
                 padded.meta["is relaid"] = True
                 for user in users:
                     user.replace_input_with(node, padded)
@@ -155,7 +200,9 @@ class _Plan:
             if each not in self.packed:
                 like = node if _broadcasts(node) else each
                 place = self._axis(like), value_of(like).dim()
-                node.replace_input_with(each, emit(kept_tokens.pack, each, index, shape, *place, before=node, like=each))
+                node.replace_input_with(
+                    each, emit(kept_tokens.pack, each, index, shape, *place, before=node, like=each)
+                )
         if name_of(node) == "_attend":
             node.args, node.kwargs = (), arguments_of(node) | {"spans": spans}
         elif name_of(node) in _RESHAPES:

@@ -4,7 +4,7 @@ Dynamo would fix that index. So the index is left free, and the capture sees eac
 indexed by it as a view with one entry, which is passed in. Any other use of a view gives the capture up.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -14,14 +14,14 @@ Path = tuple[str, ...]
 
 
 class Places(NamedTuple):
-    """Where a block keeps its index, by children and an attribute; and the containers, from an argument on."""
+    to_index: Path  # from the block, through its children
+    containers: tuple[Path, ...]  # each from an argument
 
-    index: Path
-    containers: tuple[Path, ...]
-
-    def look_up(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[int, list[Any]]:
+    def look_up(
+        self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[int, list[Any]]:
         held = [getattr(holder_of(path, args, kwargs), path[-1]) for path in self.containers]
-        return index_of(module, self.index), held
+        return index_of(module, self.to_index), held
 
 
 def find_indices(blocks: dict[str, nn.Module]) -> list[Path]:
@@ -36,11 +36,13 @@ def find_indices(blocks: dict[str, nn.Module]) -> list[Path]:
         }
 
     each = [candidates(*item) for item in blocks.items()]
-    return [path for path in each[0] if all(path in own for own in each) and len({own[path] for own in each}) > 1]
+    return [
+        path for path in each[0] if all(path in own for own in each) and len({own[path] for own in each}) > 1
+    ]
 
 
 def find_containers(args: Sequence[Any], kwargs: dict[str, Any], length: int) -> tuple[Path, ...]:
-    """Those that the arguments' objects hold, with an entry for each of `length` blocks or with room for one."""
+    """The lists of at least `length`, and the dicts by number, that the arguments' objects hold."""
     found: dict[int, Path] = {}
     for key, argument in [*enumerate(args), *kwargs.items()]:
         for path, held in _held_by(argument, (str(key),)):
@@ -51,7 +53,7 @@ def find_containers(args: Sequence[Any], kwargs: dict[str, Any], length: int) ->
 
 
 def _held_by(holder: Any, path: Path) -> Iterator[tuple[Path, Any]]:
-    if len(path) <= 2 and not isinstance(holder, Tensor | nn.Module | dict) and not callable(holder):
+    if len(path) <= 2 and not isinstance(holder, Tensor | nn.Module | Mapping) and not callable(holder):
         for name, held in getattr(holder, "__dict__", {}).items():
             yield (*path, name), held
             yield from _held_by(held, (*path, name))
@@ -90,12 +92,12 @@ class _View:
         self.entry, self.is_written = (value,), True
 
 
-class _ListView(_View, list):  # type: ignore[type-arg,misc]
+class _ListView(_View, list):  # type: ignore[misc]
     def __len__(self) -> int:
         return self.length
 
 
-class _DictView(_View, dict):  # type: ignore[type-arg]
+class _DictView(_View, dict):
     def __contains__(self, index: Any) -> bool:
         return bool(self._own(index))
 
@@ -108,7 +110,13 @@ def _give_up(*_: Any, **__: Any) -> Any:
 
 
 for _view, _base in ((_ListView, list), (_DictView, dict)):
-    for _name in vars(_base).keys() - {"__new__", "__getattribute__", "__doc__", "__hash__", "__class_getitem__"}:
+    for _name in vars(_base).keys() - {
+        "__new__",
+        "__getattribute__",
+        "__doc__",
+        "__hash__",
+        "__class_getitem__",
+    }:
         if _name not in vars(_view) and _name not in vars(_View):
             setattr(_view, _name, _give_up)
 
@@ -123,7 +131,7 @@ def call_with_views(
     module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], places: Places, entries: Sequence[Any]
 ) -> tuple[Any, list[tuple[int, Any]]]:
     """Only Dynamo runs this. With the result come the entries that were assigned, by container."""
-    index, views = index_of(module, places.index), []
+    index, views = index_of(module, places.to_index), []
     for path, entry in zip(places.containers, entries, strict=True):
         holder = holder_of(path, args, kwargs)
         real = getattr(holder, path[-1])

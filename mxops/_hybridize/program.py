@@ -26,7 +26,9 @@ class Program(NamedTuple):
     remark: str | None
 
 
-def program_of(function: Callable[..., Any], fake_inputs: Sequence[Any], skips_padding: bool = False) -> Program:
+def program_of(
+    function: Callable[..., Any], fake_inputs: Sequence[Any], skips_padding: bool = False
+) -> Program:
     """`function` returns a flat sequence."""
     module = trace(function, fake_inputs)
     graph, traced = module.graph, _operators_in(module).total()
@@ -48,15 +50,24 @@ def program_for(function: Callable[..., Any], tensors: Sequence[Tensor]) -> Prog
 def _refuse_dequantized_products(graph: Graph) -> None:
     """Outside a graph they reach the quantized kernel, which is far faster."""
     tables = [node for node in graph.nodes if name_of(node) == "quantized_rows"]
-    dequantized = {storage for node in tables if name_of(node.args[0]) == "arange" for storage in storages_of(node)}  # type: ignore[arg-type]
+    dequantized = {
+        storage
+        for node in tables
+        if name_of(node.all_input_nodes[0]) == "arange"
+        for storage in storages_of(node)
+    }
     for node in graph.nodes:
-        if name_of(node) in ("_linears", "linear", "matmul", "mm", "addmm", "bmm", "einsum"):
-            if any(storages_of(each) & dequantized for each in node.all_input_nodes[1:]):
-                raise Uncapturable("it multiplies by a part of a quantized weight")
+        is_product = name_of(node) in ("_linears", "linear", "matmul", "mm", "addmm", "bmm", "einsum")
+        if is_product and any(storages_of(each) & dequantized for each in node.all_input_nodes[1:]):
+            raise Uncapturable("it multiplies by a part of a quantized weight")
 
 
 def _operators_in(module: GraphModule) -> Counter[str]:
-    return Counter(name_of(node) for node in module.graph.nodes if nodes.is_operator(node) and name_of(node) != "sym_size")
+    return Counter(
+        name_of(node)
+        for node in module.graph.nodes
+        if nodes.is_operator(node) and name_of(node) != "sym_size"
+    )
 
 
 def _assembled(module: GraphModule) -> Callable[..., tuple[Any, ...]]:
@@ -68,7 +79,11 @@ def _assembled(module: GraphModule) -> Callable[..., tuple[Any, ...]]:
     returned = {storage for node in graph.output_node().all_input_nodes for storage in storages_of(node)}
 
     def argument(node: Node) -> Any:
-        return operator.attrgetter(str(node.target))(module) if node.op == "get_attr" else range(registers[node], 0)
+        return (
+            operator.attrgetter(str(node.target))(module)
+            if node.op == "get_attr"
+            else range(registers[node], 0)
+        )
 
     steps = []
     for node in graph.nodes:
@@ -81,7 +96,7 @@ def _assembled(module: GraphModule) -> Callable[..., tuple[Any, ...]]:
         steps.append((*_names_of(node), arguments, _results_of(node, registers), dying, is_unseen))
     results = list(map_arg(graph.output_node().args[0], argument))  # type: ignore[arg-type]
     try:
-        return native.new_program(len(inputs), len(registers), steps, results)  # type: ignore[no-any-return]
+        return native.new_program(len(inputs), len(registers), steps, results)
     except NotImplementedError as error:
         raise Uncapturable(str(error)) from None
 

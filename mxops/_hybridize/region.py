@@ -1,14 +1,14 @@
 """What stands in for a module's call: it runs a capture if one admits the call, and otherwise the module."""
 
 import weakref
-from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
 from torch.nn.modules.module import _global_forward_hooks, _global_forward_pre_hooks
 
+from mxops._hybridize.kin import DECLINED, Kin
 from mxops._loader import native
 
 if TYPE_CHECKING:
@@ -16,27 +16,11 @@ if TYPE_CHECKING:
 
 # A module whose calls keep differing, as one that counts them does, is captured no further.
 _MOST_UNUSED, _MOST_CAPTURES, _MOST_FAILURES = 6, 32, 4
-_Path = tuple[str, ...]
-DECLINED = object()
-
-
-@dataclass
-class Kin:
-    """What modules of one structure have in common."""
-
-    indices: list[_Path]  # where each keeps its number
-    count: int
-    stack: int  # the most like blocks in a row within one of them
-    has_images: bool  # of the whole model
-    skips_padding: bool
-    captures: "list[Capture]" = field(default_factory=list)
-    failures: dict[Hashable, str] = field(default_factory=dict)  # by the kind of call
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Kin, (self.indices, self.count, self.stack, self.has_images, self.skips_padding)
 
 
 class Region:
+    """Pickles name this class, and `Kin`, with their arguments."""
+
     NOT_CALLED = "it has not been called"
 
     def __init__(self, module: nn.Module, kin: Kin) -> None:
@@ -60,7 +44,8 @@ class Region:
         return self._module()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Region, (self.module, self.kin)
+        # A shallow copy of the module may have outlived it.
+        return Region, (nn.Module() if self.module is None else self.module, self.kin)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         module: Any = self._module()
@@ -80,7 +65,9 @@ class Region:
                 return result
         return self._call_anew(module, args, kwargs, [each.capture for each in entrances])
 
-    def _call_anew(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], tried: "list[Capture]") -> Any:
+    def _call_anew(
+        self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], tried: "list[Capture]"
+    ) -> Any:
         kin, kind, failure = self.kin, (len(args), *kwargs), None
         while True:
             for capture in [each for each in kin.captures if each not in tried]:
@@ -99,10 +86,15 @@ class Region:
     def _why_no_more(self) -> str | None:
         if self._unused >= _MOST_UNUSED or len(self.entrances) >= _MOST_CAPTURES:
             return "its calls keep differing in more than their sizes"
-        failures = self.kin.failures
-        return next(iter(failures.values())) if len(failures) >= _MOST_FAILURES else None
+        if len(self.kin.failures) >= _MOST_FAILURES:
+            return next(iter(self.kin.failures.values()))
+        if not all(weight.is_cpu for weight in self.module.parameters()):
+            return "it is not on the CPU"
+        return None
 
-    def _capture(self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], known: int) -> str | None:
+    def _capture(
+        self, module: nn.Module, args: Sequence[Any], kwargs: dict[str, Any], known: int
+    ) -> str | None:
         """Adds to the kin's captures, or says why not."""
         from mxops._hybridize.capture import capture_into  # Dynamo takes seconds to import
 

@@ -1,11 +1,12 @@
 """A quick way past the guards on a module and on globals.
 
-Once the weights have flushed the caches, those guards take half as long as a small block's arithmetic. So when they
-have passed, every object that they read is noted, and until one of these changes they need not run again.
+Once the weights have flushed the caches, those guards take half as long as a small block's arithmetic. So
+when they have passed, every object that they read is noted, and they do not run again until one changes.
 """
 
 import ast
 import enum
+import threading
 import types
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
@@ -16,7 +17,19 @@ import torch
 from mxops._loader import native
 
 _Step = tuple[Any, ...]  # the step before it, a kind and a key; or ("L",) for the module, or ("G",)
-_IDENTITY = {"TYPE", "ID", "CLOSURE", "FUNCTION", "MODULE", "CLASS", "BUILTIN", "NONE", "BOOL", "TENSOR", "DICT_KEYS"}
+_IDENTITY = {
+    "TYPE",
+    "ID",
+    "CLOSURE",
+    "FUNCTION",
+    "MODULE",
+    "CLASS",
+    "BUILTIN",
+    "NONE",
+    "BOOL",
+    "TENSOR",
+    "DICT_KEYS",
+}
 _SHALLOW = {f"{each}_MATCH" for each in _IDENTITY} | {
     "DUPLICATE_INPUT",
     "SEQUENCE_LENGTH",
@@ -27,7 +40,14 @@ _SHALLOW = {f"{each}_MATCH" for each in _IDENTITY} | {
 }
 _CONSTANTS = (int, float, str, bytes, type(None), enum.Enum, torch.dtype, torch.device)
 _FIELDS = {
-    types.FunctionType: ("__code__", "__name__", "__defaults__", "__kwdefaults__", "__closure__", "__globals__"),
+    types.FunctionType: (
+        "__code__",
+        "__name__",
+        "__defaults__",
+        "__kwdefaults__",
+        "__closure__",
+        "__globals__",
+    ),
     types.CellType: ("cell_contents",),
     type: ("__mro__", "__name__"),
     property: ("fget",),
@@ -37,6 +57,9 @@ _NO_MORE: dict[str, Any] = {}  # stands for a class's members, which are watched
 
 class _Unwatchable(Exception):
     pass
+
+
+_DEAD_ENDS = (_Unwatchable, SyntaxError, LookupError, AttributeError, TypeError, ValueError)
 
 
 class Witness(NamedTuple):
@@ -56,7 +79,7 @@ class Trails:
         try:
             ends = [_parsed(ast.parse(name, mode="eval").body) for name in names]
             values = [self._first_walk.to(end) for end in ends]
-        except (_Unwatchable, SyntaxError, LookupError):
+        except _DEAD_ENDS:
             return False
         if kind in ("EQUALS_MATCH", "CONSTANT_MATCH", "HASATTR"):
             is_watched = all(map(_is_constant, values))
@@ -76,7 +99,7 @@ class Trails:
         try:
             for end in self._ends:
                 walk.to(end)
-        except (_Unwatchable, LookupError):
+        except _DEAD_ENDS:
             return None
         sees_no_change = native.new_witness(list(walk.objects.values()))
         return sees_no_change and Witness(sees_no_change, walk.kept)
@@ -92,7 +115,10 @@ def _parsed(node: ast.expr) -> _Step:
             return ("L",)
         case ast.Name("G"):
             return ("G",)
-        case ast.Subscript(ast.Call(ast.Name("list"), [ast.Call(ast.Attribute(ast.Name("dict"), "keys"), [base])]), ast.Constant(place)):
+        case ast.Subscript(
+            ast.Call(ast.Name("list"), [ast.Call(ast.Attribute(ast.Name("dict"), "keys"), [base])]),
+            ast.Constant(place),
+        ):
             return _parsed(base), "key", place
         case ast.Subscript(ast.Call(ast.Name("dict"), [ast.Attribute(base, "__dict__")]), ast.Constant(name)):
             return _parsed(base), "stored", name
@@ -130,6 +156,7 @@ class _Walk:
             return value
         if isinstance(value, torch.Tensor) and type(value) not in (torch.Tensor, torch.nn.Parameter):
             raise _Unwatchable
+        members = None if isinstance(value, type) else _members_of(value)
         self.objects[id(value)] = value
         if isinstance(value, type):
             self.kept += [value, value.__mro__]
@@ -138,14 +165,28 @@ class _Walk:
             self.kept += _held_by(value)
         elif not isinstance(value, dict | torch.Tensor):
             self._note(type(value))
-            self._note(getattr(value, "__dict__", None))
+            self._note(members)
         return value
+
+
+def _members_of(value: Any) -> dict[str, Any] | None:
+    """The dict that the object itself holds."""
+    slot = next((vars(each)["__dict__"] for each in type(value).__mro__ if "__dict__" in vars(each)), None)
+    if isinstance(value, threading.local) or not isinstance(
+        slot, types.GetSetDescriptorType | types.MemberDescriptorType | None
+    ):
+        raise _Unwatchable
+    return slot and slot.__get__(value)
 
 
 def _held_by(value: Any) -> list[Any]:
     if isinstance(value, list):
         return value
-    return [value.cell_contents] if isinstance(value, types.CellType) else [value.__code__, value.__name__, value.__defaults__, value.__kwdefaults__]
+    return (
+        [value.cell_contents]
+        if isinstance(value, types.CellType)
+        else [value.__code__, value.__name__, value.__defaults__, value.__kwdefaults__]
+    )
 
 
 def _followed(holder: Any, kind: str, key: Any) -> Any:
@@ -166,12 +207,15 @@ def _followed(holder: Any, kind: str, key: Any) -> Any:
     if isinstance(holder, (types.FunctionType, torch.Tensor, dict, list, tuple, *_CONSTANTS)):
         raise _Unwatchable
     if key == "__dict__" and not isinstance(holder, type):
-        return vars(holder)
+        return _members_of(holder)
     classes = holder.__mro__ if isinstance(holder, type) else type(holder).__mro__
     inherited = [vars(each)[key] for each in classes if key in vars(each)][:1]
-    own = [] if isinstance(holder, type) else [vars(holder)[key]] if key in getattr(holder, "__dict__", ()) else []
-    is_computed = kind == "attribute" and any(hasattr(type(each), "__get__") for each in inherited) and not (
-        isinstance(holder, type) and isinstance(inherited[0], types.FunctionType)
+    members = {} if isinstance(holder, type) else _members_of(holder) or {}
+    own = [members[key]] if key in members else []
+    is_computed = (
+        kind == "attribute"
+        and any(hasattr(type(each), "__get__") for each in inherited)
+        and not (isinstance(holder, type) and isinstance(inherited[0], types.FunctionType))
     )
     stored = own or inherited
     if is_computed or not stored or (kind == "attribute" and getattr(holder, key) is not stored[0]):

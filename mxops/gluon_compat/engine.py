@@ -1,4 +1,4 @@
-"""With a size above 1, a graph's inference runs in bulk from its second call on. Lone operators run at once."""
+"""With a size above 1, a graph's inference runs in bulk from its second call on."""
 
 import contextlib
 import operator

@@ -10,7 +10,7 @@ from mxops.ops import quantized  # noqa: F401 - for its formula
 from mxops.ops._formulas import FORMULAS, formula, widened
 from mxops.ops._inner import FUNCTIONS
 
-_Pair = Sequence[int]
+_Pair = list[int]
 
 
 @formula("_linears")
@@ -23,7 +23,7 @@ def _linears(
     residual: Tensor | None = None,
     gated: bool = False,
 ) -> list[Tensor]:
-    """A quantized layer has three weights. The epilogue is the last layer's, and a gate is the first's result."""
+    """A quantized layer has three weights. The epilogue is the last layer's, and the first is the gate."""
     parts, sums = iter(weights), []
     for width, bias in zip(widths, biases, strict=True):
         if (weight := next(parts)).dtype == torch.uint8:
@@ -53,7 +53,9 @@ def _convolve(
     y = F.conv2d(x, weight, bias, stride, padding, dilation, groups)
     if norm:
         y = F.batch_norm(y, norm[2], norm[3], norm[0], norm[1], eps=epsilon)
-    return FUNCTIONS[activation](y if residual is None else y + residual).clone(memory_format=torch.channels_last)
+    return FUNCTIONS[activation](y if residual is None else y + residual).clone(
+        memory_format=torch.channels_last
+    )
 
 
 @formula("_max_pool")
@@ -62,7 +64,9 @@ def _max_pool(x: Tensor, taps: _Pair, stride: _Pair, padding: _Pair, dilation: _
 
 
 @formula("_normalize")
-def _normalize(x: Tensor, weight: Tensor | None, bias: Tensor | None, epsilon: float, centres: bool) -> Tensor:
+def _normalize(
+    x: Tensor, weight: Tensor | None, bias: Tensor | None, epsilon: float, centres: bool
+) -> Tensor:
     wide = widened(x) - widened(x).mean(-1, keepdim=True) if centres else widened(x)
     y = wide * (wide.square().mean(-1, keepdim=True) + epsilon).rsqrt()
     y = y if weight is None else y * weight
@@ -93,7 +97,8 @@ def _attend(
         own, end = mask, end + length
         for axis, start, count in ((0, i, 1), (2, first, length), (3, first, length)):
             own = own.narrow(axis, start, count) if own is not None and own.size(axis) > 1 else own
-        results.append(_attend(*(x[:, :, end - length : end] for x in (query, key, value)), own, causal, scale))
+        q, k, v = (x[:, :, end - length : end] for x in (query, key, value))
+        results.append(_attend(q, k, v, own, causal, scale))
     return torch.cat(results, 1)
 
 

@@ -33,7 +33,15 @@ def every_call():
     places, sparse = index[:, None].expand(6, 6), x.tril().to_sparse_csr()
     results = [
         *(f(x, x[0]) for f in (torch.add, torch.sub, torch.mul, torch.div, torch.maximum, torch.minimum)),
-        *(x.sqrt(), x.tanh(), x.topk(2), x.sort(), x.argmax(1), torch.isin(index, index[:2]), torch._safe_softmax(x, 1)),
+        *(
+            x.sqrt(),
+            x.tanh(),
+            x.topk(2),
+            x.sort(),
+            x.argmax(1),
+            torch.isin(index, index[:2]),
+            torch._safe_softmax(x, 1),
+        ),
         torch._softmax(x, 1, False, out=torch.empty(6, 6)),
         *(f(x, x, **out) for f in (torch.mm, partial(torch.addmm, x)) for out in ({}, {"out": x.clone()})),
         *(torch.bmm(*batch, **out) for out in ({}, {"out": batch[0].clone()})),

@@ -1,4 +1,4 @@
-"""Small models of many architectures, with random weights. As a script, it lists how much of each is captured."""
+"""Small models of many architectures, with random weights. As a script, it lists what is captured."""
 
 import random
 import sys
@@ -66,7 +66,9 @@ class Dense(nn.Module):
     def __init__(self):
         super().__init__()
         self.stem = nn.Sequential(nn.Conv2d(3, 16, 3, padding=1), nn.BatchNorm2d(16), nn.ReLU(True))
-        self.grow = nn.Sequential(nn.BatchNorm2d(16), nn.Hardswish(True), nn.Conv2d(16, 16, 3, padding="same"))
+        self.grow = nn.Sequential(
+            nn.BatchNorm2d(16), nn.Hardswish(True), nn.Conv2d(16, 16, 3, padding="same")
+        )
         self.down = nn.Sequential(nn.Conv2d(32, 24, 1), nn.MaxPool2d(2), nn.GroupNorm(4, 24), nn.SiLU())
         self.up, self.skip = nn.ConvTranspose2d(24, 16, 2, 2), nn.Conv2d(16, 16, 3, padding=1, bias=False)
 
@@ -98,7 +100,13 @@ def build(name, **changes):
         model = OWN[name]()
     else:
         auto = hf.AutoModel
-        auto = hf.AutoModelForCausalLM if name in DECODERS else hf.AutoModelForSeq2SeqLM if name in TRANSLATORS else auto
+        auto = (
+            hf.AutoModelForCausalLM
+            if name in DECODERS
+            else hf.AutoModelForSeq2SeqLM
+            if name in TRANSLATORS
+            else auto
+        )
         settings = (DECODERS | ENCODERS | TRANSLATORS | VISION)[name] | changes
         model = auto.from_config(hf.AutoConfig.for_model(name, **settings))
     with torch.no_grad():  # norms and biases start as constants, which would hide a mix-up
@@ -123,7 +131,12 @@ def answers(name, model, seed):
     chance = random.Random(seed)
     torch.manual_seed(seed)
     if name in DECODERS or name in TRANSLATORS:
-        options = {"min_new_tokens": 4, "max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
+        options = {
+            "min_new_tokens": 4,
+            "max_new_tokens": 4,
+            "output_logits": True,
+            "return_dict_in_generate": True,
+        }
         result = model.generate(**tokens(chance, name in DECODERS), **options, do_sample=False)
         return [result.sequences, *result.logits]
     if name in VISION or name == "dense":
@@ -138,7 +151,9 @@ def check(name, seeds=range(3)):
     plain, fast = build(name), mxops.hybridize(build(name))
     for seed in seeds:
         for got, wanted in zip(answers(name, fast, seed), answers(name, plain, seed), strict=True):
-            torch.testing.assert_close(got, wanted, rtol=1e-4, atol=2e-5 * max(1, wanted.abs().max()), check_stride=True)
+            torch.testing.assert_close(
+                got, wanted, rtol=1e-4, atol=2e-5 * max(1, wanted.abs().max()), check_stride=True
+            )
     return fast
 
 

@@ -25,7 +25,13 @@ def test_a_decoder_is_captured_once_for_prompts_and_once_for_steps():
 @torch.no_grad()
 @pytest.mark.parametrize(
     "options",
-    [{"num_beams": 3}, {"do_sample": True}, {"cache_implementation": "static"}, {"use_cache": False}, {"output_hidden_states": True}],
+    [
+        {"num_beams": 3},
+        {"do_sample": True},
+        {"cache_implementation": "static"},
+        {"use_cache": False},
+        {"output_hidden_states": True},
+    ],
     ids=str,
 )
 def test_ways_to_generate(options):
@@ -41,5 +47,7 @@ def test_quantized_models(name):
     wide = {"hidden_size": 128, "num_hidden_layers": 1}
     plain, fast = (mxops.quantize(build(name, **wide)) for _ in range(2))
     # A sum that rounds otherwise can move an input to the next byte.
-    torch.testing.assert_close(answers(name, mxops.hybridize(fast), 0)[1], answers(name, plain, 0)[1], rtol=0, atol=0.1)
+    torch.testing.assert_close(
+        answers(name, mxops.hybridize(fast), 0)[1], answers(name, plain, 0)[1], rtol=0, atol=0.1
+    )
     assert mxops.explain(fast).startswith("100%")

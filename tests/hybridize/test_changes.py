@@ -4,7 +4,9 @@ import copy
 import functools
 import random
 import sys
+import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -15,6 +17,13 @@ from twins import agree, captures_of, is_captured, warmed_twins
 import mxops
 
 SHIFT = 0.0
+
+
+class PerThread(threading.local):
+    sign = 1.0
+
+    def __init__(self):
+        self.own = 1.0
 
 
 class Network(nn.Module):
@@ -57,11 +66,16 @@ CHANGES = {
     "a hook": lambda m, _: m.norm.register_forward_hook(lambda layer, inputs, output: -output),
     "a hook on the model": lambda m, _: m.register_forward_pre_hook(lambda layer, inputs: -inputs[0]),
     "one layer set to train": lambda m, _: m.norm.train(),
-    "a parametrization": lambda m, _: nn.utils.parametrize.register_parametrization(m.head, "bias", nn.Tanh()),
+    "a parametrization": lambda m, _: nn.utils.parametrize.register_parametrization(
+        m.head, "bias", nn.Tanh()
+    ),
+    "a function of torch": lambda _, patch: patch.setattr(nn.functional, "linear", lambda x, *_: -x),
     "a global": lambda _, patch: patch.setitem(globals(), "SHIFT", 4.0),
     "a class's number": lambda _, patch: patch.setattr(Network, "factor", 2.0),
     "a class's method": lambda _, patch: patch.setattr(Network, "finish", lambda self, y: -y),
-    "a class's forward": lambda _, patch: patch.setattr(Network, "forward", lambda self, x: self.convolution(x)),
+    "a class's forward": lambda _, patch: patch.setattr(
+        Network, "forward", lambda self, x: self.convolution(x)
+    ),
     "a torch class's forward": lambda _, patch: patch.setattr(nn.Linear, "forward", lambda self, x: -x),
     "a default argument": lambda _, patch: patch.setattr(Network.finish, "__defaults__", (2,)),
 }
@@ -89,6 +103,20 @@ def test_a_global_hook_is_seen():
     fast, plain = warmed_twins(Network, x := torch.randn(2, 16, 12, 12))
     with nn.modules.module.register_module_forward_hook(lambda layer, inputs, output: output + 1):
         agree(fast, plain, x)
+
+
+@pytest.mark.parametrize("name", ["sign", "own"])
+def test_a_threads_own_setting_is_seen(name):
+    settings, x = PerThread(), torch.randn(3, 8)
+    fast, plain = warmed_twins(lambda: Impure(lambda _, y: y * getattr(settings, name)), x)
+
+    def in_a_thread():
+        setattr(settings, name, -1.0)
+        agree(fast, plain, x)
+
+    with ThreadPoolExecutor() as pool:
+        pool.submit(in_a_thread).result()
+    agree(fast, plain, x)
 
 
 def test_quantizing_afterwards_is_seen():
@@ -150,6 +178,8 @@ def test_effects_happen_on_every_call(effect):
         for model in (fast, plain):
             random.seed(seed), np.random.seed(seed), torch.manual_seed(seed)
             with torch.no_grad():
-                results.append(copy.deepcopy((model(torch.randn(3, 8)), model.calls, model.seen, model.total)))
+                results.append(
+                    copy.deepcopy((model(torch.randn(3, 8)), model.calls, model.seen, model.total))
+                )
         torch.testing.assert_close(*results)
     assert captures_of(fast) <= 6

@@ -23,7 +23,9 @@ def perceptron():
 
 
 def convolutions():
-    return nn.Sequential(nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.Conv2d(16, 16, 3, padding=1))
+    return nn.Sequential(
+        nn.Conv2d(3, 16, 3), nn.BatchNorm2d(16), nn.ReLU(True), nn.Conv2d(16, 16, 3, padding=1)
+    )
 
 
 def test_new_sizes_do_not_capture_again():
@@ -35,7 +37,14 @@ def test_new_sizes_do_not_capture_again():
 
 def test_images_of_any_size_and_layout():
     fast, plain = warmed_twins(convolutions)
-    for shape in [(2, 3, 12, 12), (7, 3, 12, 12), (3, 3, 9, 20), (2, 3, 14, 7), (5, 3, 31, 8), (4, 3, 10, 11)]:
+    for shape in [
+        (2, 3, 12, 12),
+        (7, 3, 12, 12),
+        (3, 3, 9, 20),
+        (2, 3, 14, 7),
+        (5, 3, 31, 8),
+        (4, 3, 10, 11),
+    ]:
         agree(fast, plain, torch.randn(shape))
     assert captures_of(fast) == 3
     for shape in [(1, 3, 4, 4), (2, 3, 3, 8), (0, 3, 5, 5)]:
@@ -117,7 +126,7 @@ def test_threads_share_one_capture():
 
 @torch.inference_mode()
 def test_inference_mode():
-    fast, plain = warmed_twins(convolutions, torch.randn(2, 3, 9, 9))
+    fast, _ = warmed_twins(convolutions, torch.randn(2, 3, 9, 9))
     assert is_captured(fast)
 
 
@@ -167,7 +176,9 @@ def test_what_cannot_be_captured_runs_as_before_and_is_explained():
     fast, plain = warmed_twins(Branching, torch.ones(2, 16))
     agree(fast, plain, -torch.ones(2, 16))
     share, outer, inner = mxops.explain(fast).splitlines()
-    assert share.startswith("100%") and "runs in Python: Data-dependent branching" in outer and __file__ in outer
+    assert (
+        share.startswith("100%") and "runs in Python: Data-dependent branching" in outer and __file__ in outer
+    )
     assert inner == "inner (Sequential): captured once; 4 operators became 3 (2 linear, 1 norm)"
 
 

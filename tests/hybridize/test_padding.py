@@ -14,7 +14,11 @@ import mxops
 class Encoder(nn.Module):
     def __init__(self, head, visible=lambda mask: mask[:, None, None].bool()):
         super().__init__()
-        self.words, self.qkv, self.conv = nn.Embedding(99, 16), nn.Linear(16, 48), nn.Conv1d(16, 16, 3, padding=1)
+        self.words, self.qkv, self.conv = (
+            nn.Embedding(99, 16),
+            nn.Linear(16, 48),
+            nn.Conv1d(16, 16, 3, padding=1),
+        )
         self.head, self.visible = head, visible
 
     def forward(self, input_ids, attention_mask):
@@ -29,13 +33,18 @@ def batches():
         yield tokens(random.Random(seed))
     yield tokens(random.Random(0), pads_left=True)
     for mask in ([[1, 0, 1, 0], [0, 0, 0, 0], [0, 1, 1, 1]], [[1, 1, 1]] * 2, [[1, 1, 0, 0]]):
-        yield {"input_ids": torch.randint(3, 99, torch.tensor(mask).shape), "attention_mask": torch.tensor(mask)}
+        yield {
+            "input_ids": torch.randint(3, 99, torch.tensor(mask).shape),
+            "attention_mask": torch.tensor(mask),
+        }
 
 
 @torch.no_grad()
 @pytest.mark.parametrize("name", ["own", "bert", "mpnet", "distilbert", "modernbert"])
 def test_kept_positions_are_the_plain_models_and_others_zero(name):
-    fast, plain = warmed_twins(lambda: Encoder(lambda m, x, _: (x,)) if name == "own" else build(name), skip_padding=True)
+    fast, plain = warmed_twins(
+        lambda: Encoder(lambda m, x, _: (x,)) if name == "own" else build(name), skip_padding=True
+    )
     for batch in batches():
         got, wanted, kept = fast(**batch), plain(**batch), batch["attention_mask"].bool()
         # A pooler reads the first position, so where that is padding all are computed.
@@ -53,7 +62,10 @@ REACHING = {
     "a softmax over positions": {"head": lambda m, x, _: x.softmax(1)},
     "the inverse mask": {"head": lambda m, x, mask: (x * (1 - mask)[..., None]).sum(1)},
     "a weak mask": {"head": lambda m, x, _: x, "visible": lambda mask: (mask[:, None, None] - 1) * 3.0},
-    "a mask that shows some padding": {"head": lambda m, x, _: x, "visible": lambda mask: (mask + mask.roll(1, 1))[:, None, None] > 0},
+    "a mask that shows some padding": {
+        "head": lambda m, x, _: x,
+        "visible": lambda mask: (mask + mask.roll(1, 1))[:, None, None] > 0,
+    },
 }
 
 

@@ -58,13 +58,19 @@ CASES = {
     "bias apart": (lambda m, x: x @ m.a.weight.t() + m.w, {"_linears": 1}),
     "spelled-out gelu": (lambda m, x: cubic(m.a(x)), {"_linears": 1}),
     "quick gelu": (lambda m, x: x * torch.sigmoid(1.702 * x), {"_pointwise": 1}),
-    "rms norm": (lambda m, x: m.w * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)), {"_normalize": 1}),
+    "rms norm": (
+        lambda m, x: m.w * (x * torch.rsqrt(x.pow(2).mean(-1, keepdim=True) + 1e-6)),
+        {"_normalize": 1},
+    ),
     "layer norm": (
         lambda m, x: (c := x - x.mean(-1, True)) / torch.sqrt((c * c).mean(-1, True) + 1e-5) * m.w + m.a.bias,
         {"_normalize": 1},
     ),
     "rotary": (lambda m, x: x * x.cos() + turned(x) * x.sin(), {"_rotate": 1, "cos": 1, "sin": 1}),
-    "attention": (lambda m, x: ((x @ x.mT / 4).softmax(-1) @ x).transpose(1, 2).contiguous(), {"_attend": 1, "contiguous": 1}),
+    "attention": (
+        lambda m, x: ((x @ x.mT / 4).softmax(-1) @ x).transpose(1, 2).contiguous(),
+        {"_attend": 1, "contiguous": 1},
+    ),
     "activation, then residual": (lambda m, x: x + m.a(x).relu(), None),
     "a product used twice": (lambda m, x: ((y := m.a(x)).relu(), y + y), None),
     "a residual that broadcasts": (lambda m, x: m.a(x) + x[:1], None),
@@ -73,7 +79,10 @@ CASES = {
     "nearly gelu": (lambda m, x: cubic(x, 0.05), None),
     "nearly relu6": (lambda m, x: m.a(x * 9).clamp(0, 5), None),
     "rms along another axis": (lambda m, x: x * torch.rsqrt(x.pow(2).mean(-2, keepdim=True) + 1e-6), None),
-    "rms of something else": (lambda m, x: x * torch.rsqrt((x + 1).pow(2).mean(-1, keepdim=True) + 1e-6), None),
+    "rms of something else": (
+        lambda m, x: x * torch.rsqrt((x + 1).pow(2).mean(-1, keepdim=True) + 1e-6),
+        None,
+    ),
     "uneven halves": (lambda m, x: x * x.cos() + turned(x, 5) * x.sin(), None),
     "softmax over queries": (lambda m, x: (x @ x.mT).softmax(-2) @ x, None),
     "weights returned": (lambda m, x: ((w := (x @ x.mT).softmax(-1)) @ x, w), None),
@@ -87,7 +96,12 @@ CASES = {
     "arithmetic on sizes": (lambda m, x: m.a(x)[:, :, : (x.size(0) - 9) % 4 + 1] * x.size(0) ** -0.5, None),
     **{
         each.__name__: (each, None)
-        for each in (written_through_a_view, written_after_a_copy, input_written_after_the_product, seen_before_and_after_a_write)
+        for each in (
+            written_through_a_view,
+            written_after_a_copy,
+            input_written_after_the_product,
+            seen_before_and_after_a_write,
+        )
     },
 }
 

@@ -50,7 +50,10 @@ def test_each_block_gets_its_own(use):
     ends = []
     for blocks in (fast, plain):
         inner = Holder(layers=[Holder(last=None) for _ in blocks])
-        x, state = torch.ones(2, 8), Holder(sums=[torch.full((2, 8), float(i)) for i in range(5)], seen={}, inner=inner)
+        x, state = (
+            torch.ones(2, 8),
+            Holder(sums=[torch.full((2, 8), float(i)) for i in range(5)], seen={}, inner=inner),
+        )
         for block in [*blocks] * 3:
             x = block(x, state)
         ends.append((x, state.sums, state.seen, [each.last for each in inner.layers]))

@@ -27,7 +27,13 @@ def agrees(name, *arguments, tolerance=1e-5):
         tolerance = 2 * torch.finfo(arguments[0].dtype).eps
     pairs = got, FORMULAS[name](*wide)
     for ours, want in zip(*(each if isinstance(each, list) else [each] for each in pairs), strict=True):
-        assert_close(ours.double(), want, rtol=tolerance, atol=tolerance * max(1, want.nan_to_num(0, 0, 0).abs().max()), equal_nan=True)
+        assert_close(
+            ours.double(),
+            want,
+            rtol=tolerance,
+            atol=tolerance * max(1, want.nan_to_num(0, 0, 0).abs().max()),
+            equal_nan=True,
+        )
     return got
 
 
@@ -52,7 +58,9 @@ def layers(rows, depth, widths, dtype=torch.float32, layout="contiguous"):
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("layout", ["contiguous", "permuted", "gapped"])
 def test_linears(dtype, layout):
-    shapes = itertools.product([1, 3, 8, 9, 17, 50, 400], [(1, [1, 2]), (70, [33, 130, 7]), (900, [200, 200])])
+    shapes = itertools.product(
+        [1, 3, 8, 9, 17, 50, 400], [(1, [1, 2]), (70, [33, 130, 7]), (900, [200, 200])]
+    )
     for (rows, (depth, widths)), activation in zip(shapes, itertools.cycle(ACTIVATIONS)):
         arguments = layers(rows, depth, widths, dtype, layout)
         residual = with_layout(torch.randn(rows, widths[-1]).to(dtype), layout)
@@ -65,7 +73,9 @@ def test_linears(dtype, layout):
 def test_quantized_linears_give_the_bits_of_each_alone(bits, rows):
     x, weights, widths, biases = layers(rows, 600, [200, 200, 75])
     parts = [ops._quantize_weight(weight, bits) for weight in weights]
-    alone = [ops.quantized_linear(x, *part, width, 600, bias) for part, width, bias in zip(parts, widths, biases)]
+    alone = [
+        ops.quantized_linear(x, *part, width, 600, bias) for part, width, bias in zip(parts, widths, biases)
+    ]
     assert_identical(ops._linears(x, [*itertools.chain(*parts)], widths, biases), alone)
     (gated,) = ops._linears(x, [*parts[0], *parts[1]], widths[:2], biases[:2], "silu", alone[0], True)
     assert_close(gated, torch.nn.functional.silu(alone[1] + alone[0]) * alone[0])
@@ -98,7 +108,17 @@ def convolution(batch, channels, size, filters, taps, stride, padding, dilation,
     weight = torch.randn(filters, channels // groups, *taps)
     norm = [*torch.randn(3, filters), torch.rand(filters) + 0.5]
     x = torch.randn(batch, channels, *size)
-    return x, weight / weight[0].numel() ** 0.5, torch.randn(filters), stride, padding, dilation, groups, norm, 1e-5
+    return (
+        x,
+        weight / weight[0].numel() ** 0.5,
+        torch.randn(filters),
+        stride,
+        padding,
+        dilation,
+        groups,
+        norm,
+        1e-5,
+    )
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
@@ -109,9 +129,22 @@ def test_convolve(case, layout):
     bare = agrees("_convolve", x, weight, None, *window, [], 0.0)
     assert bare.is_contiguous(memory_format=torch.channels_last)
     for activation in ("relu", "relu6", "silu"):
-        agrees("_convolve", x * 3, weight, bias, *window, norm, epsilon, torch.randn(bare.shape), activation, tolerance=3e-5)
+        agrees(
+            "_convolve",
+            x * 3,
+            weight,
+            bias,
+            *window,
+            norm,
+            epsilon,
+            torch.randn(bare.shape),
+            activation,
+            tolerance=3e-5,
+        )
     agrees("_convolve", x, weight, None, *window, [None, None, *norm[2:]], epsilon)
-    at_any_thread_count(lambda: ops._convolve(x, weight, bias, *window, norm, epsilon)) if case[-1] != 3 else None
+    at_any_thread_count(lambda: ops._convolve(x, weight, bias, *window, norm, epsilon)) if case[
+        -1
+    ] != 3 else None
 
 
 @pytest.mark.parametrize("case", CONVOLUTIONS, ids=str)
@@ -151,7 +184,10 @@ def test_rotate(dtype, features):
 @pytest.mark.parametrize("sequences", [3, 20])
 def test_attend(sequences):
     spans = torch.stack([torch.randint(5, (sequences,)), torch.randint(1, 9, (sequences,))], 1)
-    query, (key, value) = torch.randn(1, 4, spans[:, 1].sum(), 16), torch.randn(2, 1, 2, spans[:, 1].sum(), 16)
+    query, (key, value) = (
+        torch.randn(1, 4, spans[:, 1].sum(), 16),
+        torch.randn(2, 1, 2, spans[:, 1].sum(), 16),
+    )
     agrees("_attend", query, key, value, None, True, 0.3)
     for mask in (None, torch.randn(sequences, 1, 13, 13), torch.randn(1, 4, 1, 13) > -1):
         agrees("_attend", query, key, value, mask, False, 0.3, spans)
@@ -201,7 +237,10 @@ def test_only_our_own_gaps_are_filled_and_none_is_saved_with_stray_memory():
         (lambda x: ops._max_pool(x, [3, 3], [1, 1], [0, 0], [1, 1]), "to fit images"),
         (lambda x: ops._normalize(x, x, None, 0.1, True), "a weight and a bias"),
         (lambda x: ops._rotate(x, x[0], x), "four axes that broadcast"),
-        (lambda x: ops._attend(x[:1], x[:1], x[:1], None, False, 1.0, torch.tensor([[0, 1]])), "spans of 2 tokens"),
+        (
+            lambda x: ops._attend(x[:1], x[:1], x[:1], None, False, 1.0, torch.tensor([[0, 1]])),
+            "spans of 2 tokens",
+        ),
         (lambda x: ops._append(x[:1], x), "only in its length"),
     ],
 )

@@ -219,7 +219,7 @@ class HybridBlock(Block):
     ) -> None:
         """The next call traces the block, and later ones run that graph.
 
-        With `static_alloc`, its inference runs in bulk from the second call on, and otherwise once it is busy.
+        With `static_alloc`, inference runs in bulk from the second call on, and otherwise once it is busy.
         The options after that tuned MXNet's memory planner and engine, and change no result.
         """
         if backend is not None:

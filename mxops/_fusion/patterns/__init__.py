@@ -1,0 +1,1 @@
+"""The table of patterns, by family. `fuse.py` has their order."""
