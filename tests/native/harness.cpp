@@ -163,7 +163,9 @@ int main(int argc, char** argv) {
                    {"quantized", test_quantized},
                    {"rows", test_rows},
                    {"search", test_search},
-                   {"sort", test_sort}, {"convolution", test_convolution}, {"tokens", test_tokens}});
+                   {"sort", test_sort},
+                   {"convolution", test_convolution},
+                   {"tokens", test_tokens}});
 #endif
   for (const auto& [name, test] : families) {
     random_bits.seed(0);

@@ -43,13 +43,15 @@ void test_convolution() {
                  floats(weights)[filter * depth * taps + (channels_last ? tap * depth + c : c * taps + tap)];
         }
       });
-      return Want{std::max(0.0, sum * scale[filter] + shift[filter] + residual[at]), 256 * depth * taps * epsilon(DType::float32)};
+      return Want{std::max(0.0, sum * scale[filter] + shift[filter] + residual[at]),
+                  256 * depth * taps * epsilon(DType::float32)};
     });
     if (method != Method::depthwise) continue;
     call(MaxPool{images, floats(result)});
     expect("max pool", result, [&](int64_t at) {
       float most = -INFINITY;
-      for_each_tap(at / filters, [&](int64_t, const float* pixel) { most = std::max(most, pixel[at % filters]); });
+      for_each_tap(at / filters,
+                   [&](int64_t, const float* pixel) { most = std::max(most, pixel[at % filters]); });
       return Want{most, 0};
     });
   }
