@@ -11,6 +11,7 @@
 
 #include "kernel/attention.h"
 #include "kernel/broadcast.h"
+#include "kernel/convolution.h"
 #include "kernel/dropout.h"
 #include "kernel/exchange.h"
 #include "kernel/exp.h"
@@ -23,6 +24,7 @@
 #include "kernel/softmax.h"
 #include "kernel/sort.h"
 #include "kernel/sparse.h"
+#include "kernel/tokens.h"
 #include "kernel/topk.h"
 #include "kernel/two_bit.h"
 

@@ -1,5 +1,6 @@
 import contextlib
 import itertools
+import multiprocessing
 import os
 import signal
 import subprocess
@@ -83,6 +84,7 @@ def test_ddp_steps():
 
 
 def loader_epochs():
+    multiprocessing.set_start_method("fork", force=True)  # this process came from a fork server
     data = mx.gluon.data.ArrayDataset(np.ones((64, 500), "float32"), np.arange(64)).transform_first(
         lambda x: x + 1
     )

@@ -1,5 +1,3 @@
-#include "kernel/convolution.h"
-
 #include "harness.h"
 
 void test_convolution() {

@@ -1,5 +1,3 @@
-#include "kernel/tokens.h"
-
 #include "harness.h"
 
 void test_tokens() {
