@@ -34,7 +34,7 @@ def test_complete_samples_run_and_their_assertions_hold(code, tmp_path, monkeypa
 
 def test_the_other_samples_make_up_a_distributed_program(tmp_path):
     parts = {page.stem: [code for code in samples(page) if not stands_alone(code)] for page in PAGES}
-    (join,), (compress, hook, checkpoint), (one_line,) = map(parts.pop, ["security", "distributed", "README"])
+    (join,), (compress, hook, checkpoint), (fastest, one_line) = map(parts.pop, ["security", "distributed", "README"])
     del (
         parts["trainers"],
         parts["quantize"],
@@ -60,6 +60,9 @@ private_folder, ranks, network = os.getcwd(), 2, torch.nn.Linear(99, 99)
         + again
         + one_line
         + step
+        + "model = torch.nn.Linear(99, 99)\n"
+        + fastest
+        + "model(torch.randn(4, 99))\n"
         + end
     )
     assert [output.split()[-2:] for output in run_ranks(program, tmp_path)] == [["2", "True"]] * 2
