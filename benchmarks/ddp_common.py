@@ -15,7 +15,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 import mxops
 
-METHODS = ["allreduce", "2 bits", "4 bits", "fp16", "PowerSGD"]
+METHODS = ["allreduce", "4 bits", "2 bits", "fp16", "PowerSGD"]
+GATHERED = "4 and 8 bits"  # FSDP's gradients, and its weights
 
 
 def distributed(network: nn.Module, method: str) -> DistributedDataParallel:
@@ -37,7 +38,7 @@ def sharded(network: nn.Module, method: str) -> nn.Module:
     for module in [*(network.children() if isinstance(network, nn.Sequential) else ()), network]:
         fully_shard(module, reshard_after_forward=False)
     if method.endswith("bits"):
-        mxops.ddp.compress(network, bits=int(method[0]))
+        mxops.ddp.compress(network, bits=int(method[0]), gather_bits=8 if method == GATHERED else None)
     return network
 
 

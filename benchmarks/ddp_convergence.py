@@ -18,13 +18,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 import torch.distributed as dist
-from ddp_common import METHODS, distributed, on_loopback, sharded
+from ddp_common import GATHERED, METHODS, distributed, on_loopback, sharded
 from sklearn.datasets import load_digits
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 BATCH, CONTEXT, WIDTH, CHECKS = 32, 64, 64, 10
-SHARDED = ["FSDP 2 bits", "FSDP 4 bits"]
+SHARDED = ["FSDP 4 bits", "FSDP 2 bits", f"FSDP {GATHERED}"]
 
 
 def digits() -> tuple[Tensor, Tensor]:
@@ -169,7 +169,9 @@ def plot(curves: Curves, path: Path) -> None:
     tasks = list(dict.fromkeys(task for task, _, _ in curves))
     figure = Figure(figsize=(4 * len(tasks), 6), layout="constrained")
     grid = figure.subplots(2, len(tasks), sharex="col", squeeze=False)
-    styles = dict(zip(METHODS + SHARDED, ["k-", "C0o", "C1x", "C2--", "C3:", "C4s", "C5+"], strict=True))
+    styles = dict(
+        zip(METHODS + SHARDED, ["k-", "C0o", "C1x", "C2--", "C3:", "C4s", "C5+", "C6*"], strict=True)
+    )
     for (task, optimizer, method), curve in curves.items():
         axes = grid[int(optimizer == "Adam"), tasks.index(task)]
         axes.plot(

@@ -18,7 +18,7 @@ from pathlib import Path
 
 import torch
 import torch.distributed as dist
-from ddp_common import METHODS, distributed, large_mlp, run_rank, sharded
+from ddp_common import GATHERED, METHODS, distributed, large_mlp, run_rank, sharded
 
 WIRE = "wire"
 SETTLING_STEPS = 3
@@ -30,7 +30,7 @@ def bytes_on_the_wire() -> int:
 
 
 def measure(steps: int, with_fsdp: bool) -> None:
-    wrap, methods = (sharded, METHODS[:3]) if with_fsdp else (distributed, METHODS)
+    wrap, methods = (sharded, [*METHODS[:3], GATHERED]) if with_fsdp else (distributed, METHODS)
     models = {method: wrap(large_mlp(), method) for method in methods} | {"no network": large_mlp()}
     optimizers = {method: torch.optim.SGD(model.parameters(), 0.01) for method, model in models.items()}
     samples: dict[str, list[tuple[float, int]]] = {method: [] for method in models}

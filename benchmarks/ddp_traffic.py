@@ -20,6 +20,7 @@ def measure() -> None:
     for method in METHODS[:3]:
         model = distributed(large_mlp(), method)
         for _ in range(3):  # the buckets have settled by the last step
+            model.zero_grad()
             before = bytes_written()
             model(torch.randn(2, 2048)).sum().backward()
         most = torch.tensor(bytes_written() - before)
@@ -33,6 +34,6 @@ def measure() -> None:
 
 
 if __name__ == "__main__":
-    print("| Ranks | allreduce | 2 bits | 4 bits |\n|--:|--:|--:|--:|", flush=True)
+    print("| Ranks | allreduce | 4 bits | 2 bits |\n|--:|--:|--:|--:|", flush=True)
     for ranks in (2, 4, 8):
         on_loopback(ranks, measure)

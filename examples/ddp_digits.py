@@ -1,4 +1,4 @@
-"""Trains on scikit-learn's digits with and without the hook, and prints accuracy and traffic.
+"""Trains on scikit-learn's digits with and without compression, and prints accuracy and traffic.
 
     python examples/ddp_digits.py [--ranks 2] [--epochs 15]
 
@@ -22,8 +22,8 @@ import mxops
 TRAINING_IMAGES, BATCH = 1344, 16
 
 
-def train(state: mxops.ddp.CompressionState | None, epochs: int) -> float:
-    """Returns the accuracy on the images that were held out."""
+def train(is_compressed: bool, epochs: int) -> tuple[float, mxops.ddp.CompressionState | None]:
+    """Returns the accuracy on the images that were held out, and any state."""
     torch.manual_seed(0)
     pixels, digits = load_digits(return_X_y=True)
     order = torch.randperm(len(digits))
@@ -31,8 +31,7 @@ def train(state: mxops.ddp.CompressionState | None, epochs: int) -> float:
 
     network = nn.Sequential(nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 512), nn.ReLU(), nn.Linear(512, 10))
     model = DistributedDataParallel(network)
-    if state is not None:
-        model.register_comm_hook(state, mxops.ddp.compressed_allreduce_hook)  # the only line that differs
+    state = mxops.ddp.compress(model) if is_compressed else None  # the only line that differs
 
     optimizer = torch.optim.Adam(model.parameters())
     rank, ranks = dist.get_rank(), dist.get_world_size()
@@ -41,13 +40,13 @@ def train(state: mxops.ddp.CompressionState | None, epochs: int) -> float:
             optimizer.zero_grad()
             nn.functional.cross_entropy(model(images[batch]), labels[batch]).backward()
             optimizer.step()
-    return (network(images[TRAINING_IMAGES:]).argmax(1) == labels[TRAINING_IMAGES:]).float().mean().item()
+    is_right = network(images[TRAINING_IMAGES:]).argmax(1) == labels[TRAINING_IMAGES:]
+    return is_right.float().mean().item(), state
 
 
 def compare(epochs: int) -> None:
-    state = mxops.ddp.CompressionState()
-    plain, compressed = train(None, epochs), train(state, epochs)
-    if dist.get_rank() == 0:
+    (plain, _), (compressed, state) = train(False, epochs), train(True, epochs)
+    if state and dist.get_rank() == 0:
         print("           accuracy   MB sent by each rank")
         print(f"allreduce  {plain:8.1%}   {(state.bytes_sent + state.bytes_saved) / 1e6:8.1f}")
         print(f"mxops      {compressed:8.1%}   {state.bytes_sent / 1e6:8.1f}")

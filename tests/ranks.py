@@ -26,6 +26,8 @@ def _serve(rank, size, folder, timeout, backend, pipe):
     limit = datetime.timedelta(seconds=timeout)
     dist.init_process_group(backend, f"file://{folder}/store", limit, size, rank)
     modules = {}
+    # Each job's scalers are made after the heap is frozen, below.
+    mxops.ddp._discovery._is_heap_frozen = lambda: False
     while job := pipe.recv():
         path, name, args = job
         try:
@@ -159,6 +161,9 @@ class Ledger:
 
     def settle(self, atol=2e-5, applied_from=0):
         residuals = self.state.state_dict()["residuals"]
+        if self.state.bits == 4:
+            assert not residuals
+            return self.settle_roughly(applied_from)
         held_anywhere = summed(
             torch.tensor(sum(int(r.count_nonzero()) for r in residuals.values())), self.group
         )
@@ -168,6 +173,15 @@ class Ledger:
             held = summed(residuals.get(position, torch.zeros_like(owed)), self.group)
             total = applied * dist.get_world_size(self.group) + held
             torch.testing.assert_close(total, summed(owed, self.group), rtol=0, atol=atol)
+
+    def settle_roughly(self, applied_from):
+        """Four bits keep no residuals, but their errors are unbiased."""
+        errors = []
+        for owed, applied in zip(self.owed, self.applied):
+            dist.broadcast(applied, group=self.group, group_src=applied_from)
+            mean = summed(owed, self.group) / dist.get_world_size(self.group)
+            errors.append((applied - mean).norm() / mean.norm().clamp(min=1e-30))
+        assert 0.04 < max(errors) < 0.22, errors
 
 
 def sharded(module, **options):

@@ -7,7 +7,8 @@
 
 namespace mxops::core {
 
-enum class Code { threshold, adaptive, rotated };
+// The last is that of core/scaled_code.h, and has kernels of its own.
+enum class Code { threshold, adaptive, scaled };
 
 inline constexpr int kBlockValues = 256, kBlockWords = 16;
 
@@ -22,15 +23,10 @@ static_assert(sizeof(Block) == 68);
 
 inline constexpr uint32_t kNegativeBit = 1u << 31, kHighBit = 1u << 30;
 
-// With every bit set, all values are NaN in every code.
+// With every bit set, all values are NaN in both.
 inline constexpr uint32_t kNonFinite = ~0u;
 
 inline constexpr uint32_t kInfinityBits = 0x7F800000;
-
-// Whether a block is sent as zeros and keeps its residual, given the bits of its largest gradient's size.
-MXOPS_INLINE bool is_silent(Code code, uint32_t largest) {
-  return code == Code::rotated ? largest >> 23 == 0 : code == Code::adaptive && largest == 0;
-}
 
 struct Magnitudes {
   float high, low;

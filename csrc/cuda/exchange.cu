@@ -13,10 +13,10 @@ struct alignas(sizeof(T) < 4 ? sizeof(T) : 4) InMessage {
 };
 
 // Starts from the rows that are live in the received messages. A block has at most 8 words of them.
-__global__ void __launch_bounds__(kThreads) inherit_live_rows(Messages received, uint8_t* message, Code code,
-                                                              const __grid_constant__ SegmentBatch batch) {
+__global__ void __launch_bounds__(kThreads)
+    inherit_live_rows(Messages received, uint8_t* message, const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
-  const int64_t word = piece.index * kPerLane + piece.lane, offset = piece.segment.rows_offset(code);
+  const int64_t word = piece.index * kPerLane + piece.lane, offset = piece.segment.rows_offset();
   if (piece.lane >= kPerLane || word >= ceil_div(piece.segment.rows(), 32)) return;
   uint32_t bits = 0;
   for (int64_t m = 0; m < received.count; ++m) bits |= received.at<uint32_t>(m, offset)[word];
@@ -25,11 +25,11 @@ __global__ void __launch_bounds__(kThreads) inherit_live_rows(Messages received,
 
 // Marks the rows that have a gradient, and in `live`, if it is given, the segments.
 template <class T>
-__global__ void __launch_bounds__(kThreads) mark_live(const T* bucket, uint8_t* message, Code code, int* live,
-                                                      const __grid_constant__ SegmentBatch batch) {
+__global__ void __launch_bounds__(kThreads)
+    mark_live(const T* bucket, uint8_t* message, int* live, const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
   if (piece.count == 0 || (!live && piece.segment.row_length == 0)) return;
-  auto* bits = reinterpret_cast<uint32_t*>(message + piece.segment.rows_offset(code));
+  auto* bits = reinterpret_cast<uint32_t*>(message + piece.segment.rows_offset());
   const T* values = bucket + piece.segment.bucket_offset + piece.index * kBlockValues;
   int last = -1;  // the place of the last value other than 0 in the groups so far
   for (int first = 0; first < piece.count; first += kWarp) {
@@ -52,9 +52,9 @@ MXOPS_DEVICE bool add_blocks(const Piece& piece, const Messages& messages, Code 
   bool finite = true;
   for (int64_t m = 0; m < messages.count; ++m) {
     const uint8_t* message = messages.at<uint8_t>(m, 0);
-    const LaneCode coded = LaneCode::read(piece, message, code);
+    const LaneCode coded = LaneCode::read(piece, message);
     finite &= coded.header != core::kNonFinite;
-    add_block(coded, code, piece.lane, piece.live_values(message, code), divisor, sums);
+    add_block(coded, code, piece.lane, piece.live_values(message), divisor, sums);
   }
   return finite;
 }
@@ -109,7 +109,7 @@ struct Encoder {
   Coding coding;
   Decoder<T> own;  // its bucket may be null
 
-  static MXOPS_DEVICE LaneCode non_finite() { return {core::kNonFinite, core::kNonFinite, core::kNonFinite}; }
+  static MXOPS_DEVICE LaneCode non_finite() { return {core::kNonFinite, core::kNonFinite}; }
 
   MXOPS_DEVICE void exact(const Piece& piece) const {
     auto* out = reinterpret_cast<InMessage<T>*>(message + piece.segment.message_offset);
@@ -128,11 +128,8 @@ struct Encoder {
     add_blocks(piece, received, coding.code, 1, x);
     const uint32_t largest = largest_bits(x);
     if (largest >= core::kInfinityBits) return non_finite();
-    if (core::is_silent(coding.code, largest)) return {};
-    if (coding.code != Code::rotated) return in_two_bits(piece, live, count, bit_cast<float>(largest), x);
-    const int64_t first = piece.segment.first + piece.index * kBlockValues;
-    return rotate_and_pack(x, piece.lane, largest,
-                           core::rotation_seed(coding.salt, piece.segment.position, first));
+    if (coding.code == Code::adaptive && largest == 0) return {};
+    return in_two_bits(piece, live, count, bit_cast<float>(largest), x);
   }
 
   MXOPS_DEVICE LaneCode in_two_bits(const Piece& piece, uint32_t live, int count, float largest,
@@ -154,7 +151,7 @@ struct Encoder {
 
     const float cut = adaptive ? spread.cut() : coding.threshold * scale;
     const int highs = sum_over_block(x, [&](float v) { return int(fabsf(v) >= cut); });
-    LaneCode coded{bit_cast<uint32_t>(cut), 0, two_bit_word(x, piece.lane, cut)};
+    LaneCode coded{bit_cast<uint32_t>(cut), two_bit_word(x, piece.lane, cut)};
     if (adaptive) {
       const float low_sum =
           sum_over_block(x, [&](float v) { return fabsf(v) >= cut ? 0 : fabsf(v) * spread.shrink(); });
@@ -180,9 +177,9 @@ __global__ void __launch_bounds__(kThreads)
   if (piece.segment.exact) return encoder.exact(piece);
   const Code code = encoder.coding.code;
   const uint32_t live =
-      live_segments && !live_segments[piece.number] ? 0 : piece.live_values(encoder.message, code);
+      live_segments && !live_segments[piece.number] ? 0 : piece.live_values(encoder.message);
   const LaneCode coded = encoder.encode(piece, live);
-  coded.write(piece, encoder.message, code);
+  coded.write(piece, encoder.message);
   if (!encoder.own.bucket) return;
   LaneValues mean = {};
   add_block(coded, code, piece.lane, live, encoder.own.divisor, mean);
@@ -200,8 +197,8 @@ void run(Stream& stream, const ExchangeEncode& args) {
     for_segment_batches(args.segments, [&](const SegmentBatch& batch, Grid grid) {
       int* live = code == Code::threshold ? zero(kName, stream, stream.scratch<int>(batch.count), batch.count)
                                           : nullptr;
-      launch(kName, stream, grid, inherit_live_rows, args.received, args.message, code, batch);
-      launch(kName, stream, grid, mark_live<T>, encoder.bucket, args.message, code, live, batch);
+      launch(kName, stream, grid, inherit_live_rows, args.received, args.message, batch);
+      launch(kName, stream, grid, mark_live<T>, encoder.bucket, args.message, live, batch);
       launch(kName, stream, grid, encode<T>, encoder, live, batch);
     });
   });

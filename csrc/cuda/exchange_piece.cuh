@@ -66,9 +66,7 @@ struct Piece {
     }
   }
 
-  MXOPS_DEVICE int64_t block_offset(Code code) const {
-    return segment.message_offset + index * core::block_bytes(code);
-  }
+  MXOPS_DEVICE int64_t block_offset() const { return segment.block_offset(index); }
 
   // Of the block's value `place`.
   MXOPS_DEVICE int64_t row_of(int place) const {
@@ -77,8 +75,8 @@ struct Piece {
   }
 
   // Bit j says whether this lane's value j lies inside the segment, and in a row that `message` marks.
-  MXOPS_DEVICE uint32_t live_values(const uint8_t* message, Code code) const {
-    const auto* bits = reinterpret_cast<const uint32_t*>(message + segment.rows_offset(code));
+  MXOPS_DEVICE uint32_t live_values(const uint8_t* message) const {
+    const auto* bits = reinterpret_cast<const uint32_t*>(message + segment.rows_offset());
     uint32_t live = 0;
     for_each([&](int j, int64_t) {
       const int64_t row = segment.row_length ? row_of(j * kWarp + lane) : 0;

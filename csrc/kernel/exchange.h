@@ -1,9 +1,10 @@
-// The DDP hook's passes over a bucket of gradients. Each reads and writes its memory once.
+// The DDP hook's passes over a bucket of gradients, for exact values and the 2-bit codes. Each reads and
+// writes its memory once.
 #pragma once
 
 #include <span>
 
-#include "core/rotated_code.h"
+#include "core/exchange.h"
 #include "kernel/declare.h"
 
 namespace mxops {
@@ -15,17 +16,17 @@ using core::Code;
 struct Segment {
   int64_t bucket_offset, count, message_offset;
   bool exact;              // sent as they are, and not as blocks
-  float* residual;         // of the run's first value; only for encoding 2-bit blocks
+  float* residual;         // of the run's first value; only for encoding blocks
   int64_t row_length = 0;  // 0 if there are no bits for rows
   int64_t first = 0;       // in the parameter
-  int64_t position = 0;    // of the parameter in the model
 
   MXOPS_INLINE int64_t blocks() const { return ceil_div(count, core::kBlockValues); }
   MXOPS_INLINE int64_t lead() const { return first % row_length; }
   MXOPS_INLINE int64_t rows() const { return row_length ? ceil_div(lead() + count, row_length) : 0; }
-  MXOPS_INLINE int64_t rows_offset(Code code) const {
-    return message_offset + blocks() * core::block_bytes(code);
+  MXOPS_INLINE int64_t block_offset(int64_t index) const {
+    return message_offset + index * sizeof(core::Block);
   }
+  MXOPS_INLINE int64_t rows_offset() const { return block_offset(blocks()); }
 };
 
 // Messages with the same layout, `pitch` bytes apart.
@@ -51,7 +52,6 @@ struct Coding {
   // A block's residual is dropped if it exceeds this many times both the new gradient and the threshold.
   float reach = INFINITY;
   const float* loss_scale = nullptr;  // on the device; residuals and the threshold are free of it
-  uint32_t salt = 0;                  // for the rotated code's signs
 
   // After a long run of overflows, the scale itself can leave float32's range.
   MXOPS_INLINE float usable_scale() const {
@@ -63,8 +63,8 @@ struct Coding {
   }
 };
 
-// Encodes gradient + what the other ranks sent. The 2-bit codes add a share of the residual, and leave their
-// error in it. Exact segments are summed and divided at once, since they travel in the gradient's own type.
+// Encodes gradient + what the other ranks sent. It adds a share of the residual, and leaves its
+// error there. Exact segments are summed and divided at once, since they travel in the gradient's own type.
 struct ExchangeEncode {
   DType dtype;
   std::span<const Segment> segments;

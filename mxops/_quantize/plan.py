@@ -5,12 +5,12 @@ It goes by shapes and structure alone, so that a model on the meta device gets t
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from torch import Tensor, nn
 from torch.nn.parameter import is_lazy
 
+from mxops._names import parameters_under, paths_named
 from mxops._quantize.layers import is_transposed, weight_names
 from mxops._quantize.matrix import packed_bytes
 from mxops.ops._registration import KERNEL_FLOATS
@@ -49,16 +49,11 @@ def _owners(model: nn.Module) -> Iterator[tuple[Tensor, list[Owner]]]:
 def _skipped(model: nn.Module, skip: object) -> set[str]:
     """The paths of the parameters that `skip` names, or that lie in modules which it names."""
     modules = dict(model.named_modules(remove_duplicate=False))
-    parameters = [path for path, _ in model.named_parameters(remove_duplicate=False)]
     is_several = isinstance(skip, Iterable) and not isinstance(skip, str | nn.Module)
-    skipped = set()
+    skipped: set[str] = set()
     for entry in skip if is_several else [skip]:  # type: ignore[attr-defined]
         if isinstance(entry, str):
-            paths = [
-                path
-                for path in [*modules, *parameters]
-                if fnmatchcase(path, entry) or fnmatchcase(path, f"*.{entry}")
-            ]
+            paths = paths_named(model, entry)
         elif isinstance(entry, nn.Module | type):
             paths = [
                 path
@@ -72,8 +67,7 @@ def _skipped(model: nn.Module, skip: object) -> set[str]:
         if not paths:
             shown = repr(entry) if isinstance(entry, str | type) else f"a {type(entry).__name__}"
             raise ValueError(f"mxops.quantize: skip has {shown}, which matches nothing in the model")
-        prefixes = tuple(f"{path}." if path else "" for path in paths)
-        skipped |= {path for path in parameters if f"{path}.".startswith(prefixes)}
+        skipped |= set(parameters_under(model, paths))
     return skipped
 
 

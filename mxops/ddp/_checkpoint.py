@@ -26,7 +26,7 @@ def _place() -> tuple[int, int]:
 
 
 def write(counters: Counters, residuals: dict[int, Tensor] | None) -> dict[str, Any]:
-    """`residuals` is None for a code that has none, where any rank's state will do."""
+    """`residuals` is None where none are or will be held, so that any rank's state will do."""
     rank, world_size = _place()
     saved = {
         "version": _VERSION,
@@ -83,10 +83,10 @@ def _own_part(saved: Mapping[str, Any], rank: int) -> Mapping[str, Any] | None:
     return own if own["steps"] == saved["steps"] else None  # or a partial load has left it as it was
 
 
-def read(saved: Mapping[str, Any], wants_residuals: bool) -> tuple[Counters, Residuals]:
+def read(saved: Mapping[str, Any], wants_residuals: bool, is_alone: bool) -> tuple[Counters, Residuals]:
     """The contents, as far as they apply to this rank."""
     counters, _ = contents(saved)
-    if saved["world_size"] > 1 and not dist.is_initialized():
+    if saved["world_size"] > 1 and not dist.is_initialized() and not is_alone:
         raise RuntimeError(
             "mxops.ddp: call init_process_group before load_state_dict, since a state is one rank's"
         )
@@ -96,8 +96,6 @@ def read(saved: Mapping[str, Any], wants_residuals: bool) -> tuple[Counters, Res
         cause = f"the state was saved with {saved['world_size']} ranks and there are now {world_size}"
     elif own is None:
         cause = f"the state holds nothing of rank {rank}, as when a trainer keeps only rank 0's"
-    elif own["residuals"] and not wants_residuals:
-        cause = "the state was saved with 2 bits, and 4 bits keep no residuals"
     else:
         return contents(own)
     if wants_residuals or (own or saved)["residuals"]:

@@ -16,7 +16,7 @@ class Kind(enum.IntEnum):
 
     THRESHOLD = 0
     ADAPTIVE = 1
-    ROTATED = 2
+    SCALED = 2
 
 
 class Code(NamedTuple):
@@ -25,12 +25,8 @@ class Code(NamedTuple):
     reach: float = math.inf  # a residual of more than this many times the new gradient is dropped
 
     @property
-    def block_bytes(self) -> int:
-        return 136 if self.kind == Kind.ROTATED else 68
-
-    @property
     def has_residuals(self) -> bool:
-        return self.kind != Kind.ROTATED
+        return self.kind != Kind.SCALED
 
 
 class Status:
@@ -52,7 +48,8 @@ class Round:
     status: Status
     divisor: int = 1
     loss_scale: Tensor | None = None
-    salt: int = 0  # differs between steps and between ranks
+    salt: int = 0  # differs between steps and between the group's ranks
+    earlier: Tensor | None = None  # taken out of the buffer, and to be added to the mean
 
     def encode(self, table: Tensor, message: Tensor, received: Tensor | None = None) -> None:
         """With `received`, it encodes the sum, and leaves in the buffer the mean that others will decode."""

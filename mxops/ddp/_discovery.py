@@ -1,7 +1,6 @@
 """Finds what DDP does not pass to a hook: the DDP module, and the GradScaler. Neither is kept alive."""
 
 import gc
-import warnings
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
@@ -99,20 +98,22 @@ def _scalers_in_use() -> list[GradScaler]:
     return [scaler for scaler in _instances(GradScaler) if getattr(scaler, "_scale", None) is not None]
 
 
+def _is_heap_frozen() -> bool:
+    return not any(found is GradScaler.__mro__ for found in gc.get_referrers(GradScaler))
+
+
 def _find_scaler(is_vital: bool) -> GradScaler | None:
     in_use = []
     if _scalers_in_use():
         gc.collect()  # one that the program has dropped does not count
         in_use = _scalers_in_use()
-    is_frozen = is_vital and not any(found is GradScaler.__mro__ for found in gc.get_referrers(GradScaler))
-    if len(in_use) > 1 or (is_frozen and not in_use):
+    if len(in_use) > 1 or (is_vital and not in_use and _is_heap_frozen()):
         cause = "several GradScalers are in use" if in_use else "gc.freeze() hides any GradScaler"
-        warnings.warn(
-            f"mxops.ddp: {cause}, so residuals and the threshold will not follow the loss scale. "
-            "Name this model's with grad_scaler=..., or pass GradScaler(enabled=False) if it has none.",
-            stacklevel=1,
+        raise RuntimeError(
+            f"mxops.ddp: residuals and a threshold have to follow the loss scale, but {cause}. "
+            "Name this model's with grad_scaler=..., or pass GradScaler(enabled=False) if it has none."
         )
-    return in_use[0] if len(in_use) == 1 else None
+    return in_use[0] if in_use else None
 
 
 class LossScale:

@@ -44,7 +44,7 @@ def lost_touch(error: Exception) -> RuntimeError:
 class Exchange:
     """What every code ends with: each rank's message goes to all ranks, which decode the same bytes alike.
 
-    Call `start`, and later `finish`. The future from `start` completes some time after that.
+    Call `start`, `send` and `finish` in turn. The future from `start` completes some time after that.
     """
 
     bytes_sent: int  # by this rank, in each round
@@ -61,13 +61,20 @@ class Exchange:
         def decode(arrived: Future[Any]) -> Tensor:
             arrived.wait()
             round.decode(table, messages, round.buffer)
-            return round.buffer
+            return round.buffer if round.earlier is None else round.buffer.add_(round.earlier)
 
         table, messages = self._decode_table, self._decoded_messages
         self._arrived = new_future(round.buffer.device)
         return self._arrived.then(decode)
 
-    def finish(self, round: Round) -> None:
+    def send(self, round: Round) -> None:
+        self._write_message(round)
+        # Kept, because gloo's thread would need the interpreter to free it, even at exit.
+        self._gathering = all_gather(self._gathered, self._message, self._group, async_op=True)
+
+    def finish(self) -> None:
+        """Has the messages decoded, now or when they arrive."""
+
         @awaited_at_exit
         def pass_on(gathering: Future[Any]) -> None:
             try:
@@ -78,9 +85,6 @@ class Exchange:
                 arrived.set_result(gathered)
 
         arrived, gathered = self._arrived, self._gathered
-        self._write_message(round)
-        # Kept, because gloo's thread would need the interpreter to free it, even at exit.
-        self._gathering = all_gather(gathered, self._message, self._group, async_op=True)
         self._gathering.get_future().add_done_callback(pass_on)
 
     def _write_message(self, round: Round) -> None:
@@ -91,7 +95,7 @@ class ShardedExchange(Exchange):
     """The adaptive and 4-bit codes, and exact values. Traffic does not grow with the number of ranks.
 
     Each rank sends every other rank that rank's shard. The owner adds them to its own exact values and
-    encodes the sum, with any error going into the same residual. It decodes its own shard in that pass.
+    encodes the sum, with any error going into the same residual. It decodes its own shard at once.
     """
 
     def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], code: Code) -> None:
@@ -131,8 +135,8 @@ class ShardedExchange(Exchange):
         round.encode(self._own_table, self._message, self._incoming)
 
 
-class ThresholdExchange(Exchange):
-    """MXNet's scheme: each rank sends every value as -threshold, 0 or +threshold, and all average them."""
+class WholeExchange(Exchange):
+    """Each rank sends all its values, and all average them. There is one collective, and one coding."""
 
     def __init__(self, group: dist.ProcessGroup, like: Tensor, entries: Sequence[Entry], code: Code) -> None:
         whole = shard(entries, code, like.element_size(), 0, 1)

@@ -16,7 +16,8 @@ from torch.distributed.fsdp import FSDPModule
 from mxops.ddp._agreement import require_agreement
 from mxops.ddp._coder import Coder
 from mxops.ddp._exchange import lost_touch
-from mxops.ddp._layout import Entry, Shard, lay_out, table
+from mxops.ddp._gather import AllGather
+from mxops.ddp._layout import Entry, Shard, lay_out, row_length, table
 from mxops.ddp._surroundings import choose_group
 
 
@@ -27,8 +28,8 @@ class _Member(NamedTuple):
 
     def entry(self, coder: Coder) -> Entry:
         is_exact = coder.is_exact(self.position, self.sharding.sharded_param.numel())
-        row_length = self.chunk[1:].numel() if len(self.chunk) > 1 else 0
-        return Entry(self.position, self.chunk.numel(), is_exact, row_length)
+        length = row_length(torch.empty(self.chunk, device="meta"), coder.code, 1)
+        return Entry(self.position, self.chunk.numel(), is_exact, length)
 
     def padded_shape(self, ranks: int) -> torch.Size:
         return torch.Size([ranks * self.chunk[0], *self.chunk[1:]])
@@ -41,7 +42,7 @@ class _Plan(NamedTuple):
 
 
 class _ReduceScatter:
-    """For one call of fully_shard."""
+    """For one of FSDP's groups of parameters."""
 
     def __init__(self, coder: Coder, unit: Any, members: list[_Member], passes: list[int]) -> None:
         self._coder, self._unit, self._members = coder, unit, members
@@ -72,7 +73,8 @@ class _ReduceScatter:
             entries = tuple(member.entry(coder) for member in members)
             parameters = [input_tensor.as_strided(m.padded_shape(ranks), [0] * len(m.chunk)) for m in members]
         plan = self._plan(input_tensor, entries, group)
-        round = coder.round(input_tensor, entries, parameters, ranks if op == dist.ReduceOp.AVG else 1)
+        round = coder.round(input_tensor, entries, parameters, group, ranks if op == dist.ReduceOp.AVG else 1)
+        coder.pay_out(input_tensor, entries, parameters)
 
         outgoing, incoming = input_tensor.new_zeros(2, ranks - 1, plan.message_bytes, dtype=torch.uint8)
         sizes = [0 if other == rank else plan.message_bytes for other in range(ranks)]
@@ -89,9 +91,12 @@ class _ReduceScatter:
         coder.values_offered += (ranks - 1) * sum(entry.numel for entry in entries if not entry.exact)
 
     def _count_step(self) -> None:
-        """A shared module can come twice in a backward pass, and a reentrant checkpoint is a pass itself."""
+        """A shared module can come twice in a backward pass, and a reentrant checkpoint is a pass itself.
+
+        A pipeline reduces once a step, outside any pass.
+        """
         coder, current, own = self._coder, torch._C._current_graph_task_id(), self._members[0].position
-        if not coder.seen or (own in coder.seen and current != self._passes[0]):
+        if not coder.seen or (own in coder.seen and (current == -1 or current != self._passes[0])):
             coder.begin_step()
             self._passes[0] = current
         coder.seen.add(own)
@@ -130,17 +135,21 @@ class _ReduceScatter:
         return self._plans[buffer.dtype, entries]
 
 
-def _unit_of(module: FSDPModule) -> Any:
-    return module._get_fsdp_state()._fsdp_param_group
+def _units_of(module: FSDPModule) -> list[Any]:
+    """One for each mesh that its parameters are on. A module without any of its own has none."""
+    state = module._get_fsdp_state()
+    if hasattr(state, "_fsdp_param_groups"):
+        return state._fsdp_param_groups
+    return [unit for unit in [state._fsdp_param_group] if unit]  # in a torch that allows one mesh
 
 
 def attach(model: nn.Module, modules: Sequence[FSDPModule], coder: Coder) -> None:
     parameters = list(model.parameters())
     positions, shapes = {own: i for i, own in enumerate(parameters)}, [own.shape for own in parameters]
-    # A list of modules shares a unit, and a module without parameters of its own has none.
-    units = {_unit_of(module): module for module in modules if _unit_of(module) is not None}
-    collectives, passes = {}, [-1]
-    for unit, module in units.items():
+    members_of = {}
+    for unit in dict.fromkeys(
+        unit for module in modules for unit in _units_of(module)
+    ):  # modules may share one
         if isinstance(unit._reduce_scatter_comm, _ReduceScatter):
             raise RuntimeError("mxops.ddp.compress: this model's gradients are compressed already")
         group = getattr(unit.mesh_info, "shard_process_group", None)
@@ -158,7 +167,14 @@ def attach(model: nn.Module, modules: Sequence[FSDPModule], coder: Coder) -> Non
                 _Member(positions[getattr(owner, name)], sharding.padded_sharded_param_size, sharding)
             )
             shapes[members[-1].position] = members[-1].padded_shape(ranks)
-        collectives[module] = _ReduceScatter(coder, unit, members, passes)
-    coder.serve(parameters, shapes)
-    for module, collective in collectives.items():
-        module.set_custom_reduce_scatter(collective)  # type: ignore[arg-type]
+        members_of[unit] = members
+    coder.serve(model, shapes)
+    if dist.get_world_size() > 1:
+        coder.warn_unless_worthwhile(model)
+    passes = [-1]
+    # FSDP's own setters refuse a module with several meshes.
+    for unit, members in members_of.items():
+        unit._reduce_scatter_comm = _ReduceScatter(coder, unit, members, passes)
+        if coder.options.gather_bits and (group := getattr(unit.mesh_info, "shard_process_group", None)):
+            shardings = {member.position: member.sharding for member in members}
+            unit._all_gather_comm = AllGather(coder, group, shardings)

@@ -1,18 +1,19 @@
 """What users can choose, checked."""
 
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 from torch.amp import GradScaler
 
+from mxops._names import parameters_under, paths_named
 from mxops.ddp._codes import Code, Kind
 
-Exact = Iterable[Tensor] | Callable[[Tensor], bool]
+Exact = Iterable[Tensor | nn.Module | str] | nn.Module | str | Callable[[Tensor], bool]
 
 # Biases and norms cost little to send exactly, and that closes most of the gap in loss.
 _EXACT_BELOW = 4096
@@ -29,17 +30,26 @@ def _is_count(value: Any) -> bool:
     return isinstance(value, numbers.Integral) and int(value) >= 0
 
 
-def _checked_exact(exact: Any) -> list[Tensor] | Callable[[Tensor], bool]:
-    if isinstance(exact, nn.Module):
-        return list(exact.parameters())
-    if callable(exact):
-        return exact
-    chosen: list[Any] = (
-        [exact] if isinstance(exact, Tensor | str) or not isinstance(exact, Iterable) else list(exact)
-    )
-    for item in chosen:
-        _require(isinstance(item, Tensor), TypeError, "exact", "parameters, or a function of one", item)
+def _is_function(exact: object) -> TypeGuard[Callable[[Tensor], bool]]:
+    return callable(exact) and not isinstance(exact, nn.Module)
+
+
+def _checked_list(exact: Any) -> list[Tensor | str]:
+    is_several = isinstance(exact, Iterable) and not isinstance(exact, Tensor | str | nn.Module)
+    chosen: list[Tensor | str] = []
+    for item in exact if is_several else [exact]:
+        expected = "names, parameters or modules, or a function of a parameter"
+        _require(isinstance(item, Tensor | str | nn.Module), TypeError, "exact", expected, item)
+        chosen += item.parameters() if isinstance(item, nn.Module) else [item]
     return chosen
+
+
+def _parameters_meant(model: nn.Module, item: Any) -> Iterable[Tensor]:
+    if not isinstance(item, str):
+        return [item]
+    if not (paths := paths_named(model, item)):
+        raise ValueError(f"mxops.ddp: exact has {item!r}, which matches nothing in the model")
+    return parameters_under(model, paths).values()
 
 
 @dataclass
@@ -48,9 +58,10 @@ class Options:
     threshold: float | None = None
     warmup_steps: int = 0
     grad_scaler: GradScaler | None = None
-    bits: int = 2
+    bits: int | None = None
     exact: Exact = ()
     exact_below: int | None = None
+    gather_bits: int | None = None
     # What `exact` comes to, once the model is known. Positions outlast a copy of the model.
     exact_positions: frozenset[int] = frozenset()
 
@@ -63,6 +74,9 @@ class Options:
         )
         is_group = isinstance(group, dist.ProcessGroup | None)
         _require(is_group, TypeError, "process_group", "a group that this rank is in, or None", group)
+        if self.bits is None:
+            self.bits = 4 if threshold is None else 2
+        _require(self.gather_bits in (8, None), ValueError, "gather_bits", "8 or None", self.gather_bits)
         _require(self.bits in (2, 4), ValueError, "bits", "2 or 4", self.bits)
         if threshold is not None:
             is_number = isinstance(threshold, numbers.Real) and not isinstance(threshold, bool)
@@ -79,26 +93,35 @@ class Options:
             isinstance(scaler, GradScaler | None), TypeError, "grad_scaler", "a GradScaler, or None", scaler
         )
         self.warmup_steps, self.bits = int(self.warmup_steps), int(self.bits)
-        self.exact = _checked_exact(self.exact)
+        self.exact = self.exact if _is_function(self.exact) else _checked_list(self.exact)
 
     @property
     def code(self) -> Code:
         if self.threshold is not None:
             return Code(Kind.THRESHOLD, self.threshold, _REACH)
-        return Code(Kind.ROTATED if self.bits == 4 else Kind.ADAPTIVE, reach=_REACH)
+        return Code(Kind.SCALED if self.bits == 4 else Kind.ADAPTIVE, reach=_REACH)
 
     @property
     def least_coded(self) -> int:
         default = _EXACT_BELOW if self.threshold is None else 0
         return default if self.exact_below is None else int(self.exact_below)
 
-    def choose_exact(self, parameters: Sequence[Tensor]) -> None:
-        """Called with the model's parameters, in order."""
-        chosen = set(filter(self.exact, parameters) if callable(self.exact) else self.exact)
-        if strangers := chosen - set(parameters):
+    def is_exact(self, position: int, numel: int) -> bool:
+        return numel < self.least_coded or position in self.exact_positions
+
+    def parameters_in_exact(self, model: nn.Module) -> set[Tensor]:
+        items = (
+            filter(self.exact, model.parameters()) if _is_function(self.exact) else _checked_list(self.exact)
+        )
+        chosen = {parameter for item in items for parameter in _parameters_meant(model, item)}
+        if strangers := chosen - set(model.parameters()):
             raise ValueError(
                 f"mxops.ddp: exact holds a tensor of shape {list(strangers.pop().shape)} that is "
                 "not one of the model's parameters. fully_shard replaces them, so take them afterwards."
             )
-        self.exact_positions |= {position for position, own in enumerate(parameters) if own in chosen}
+        return chosen
+
+    def choose_exact(self, model: nn.Module) -> None:
+        chosen = self.parameters_in_exact(model)
+        self.exact_positions |= {position for position, own in enumerate(model.parameters()) if own in chosen}
         self.exact = ()

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor
 
+from mxops.ddp._layout import zeros_as_in_bucket
+
 
 def _check_fits(position: int, residual: Tensor, shape: torch.Size | None) -> None:
     if shape != residual.shape:
@@ -27,16 +29,19 @@ class Residuals:
             _check_fits(position, residual, shapes[position] if 0 <= position < len(shapes) else None)
 
     def of(self, position: int, parameter: Tensor) -> Tensor:
-        """Laid out in memory as DDP lays out the parameter's gradient in a bucket."""
         if position not in self._live:
-            residual = torch.zeros_like(parameter, dtype=torch.float32)
-            if residual.stride() != parameter.stride():  # it has gaps, and its gradient is contiguous
-                residual = residual.contiguous()
+            residual = zeros_as_in_bucket(parameter, torch.float32)
             if position in self._saved:
                 _check_fits(position, self._saved[position], parameter.shape)
                 residual.copy_(self._saved.pop(position))
             self._live[position] = residual
         return self._live[position]
+
+    def take_saved(self, position: int, parameter: Tensor) -> Tensor | None:
+        if position not in self._saved:
+            return None
+        self.of(position, parameter)
+        return self._live.pop(position)
 
     def clear_if(self, condition: Tensor) -> None:
         """On an accelerator, a pass over the residuals costs less than waiting to learn the condition."""

@@ -23,10 +23,10 @@ class CompressionState:
         process_group: the ranks to average over. The default is the model's own group.
         threshold: a number selects MXNet's 2-bit code, which sends only -threshold, 0 or +threshold.
         warmup_steps: how many of the first steps are exchanged exactly.
-        grad_scaler: the scaler of this model's loss. It is needed only in a program that has several.
-        bits: 2 sends the least, and can cost a language model a few percent of its loss. 4 sends twice as
-            much, comes much closer, and keeps no residuals.
-        exact: parameters to send exactly, or a function that says of a parameter whether to.
+        grad_scaler: the scaler of this model's loss. Only two bits need it, in a program that has several.
+        bits: 4, the default, is unbiased and keeps nothing between steps. 2 sends half as much, keeps a
+            residual, and can cost a language model a few percent of its loss.
+        exact: names, parameters or modules to send exactly, or a function that says so of a parameter.
         exact_below: smaller parameters are sent exactly. The default is 4,096 values, or 0 with a threshold.
     """
 
@@ -37,7 +37,7 @@ class CompressionState:
         *,
         warmup_steps: int = 0,
         grad_scaler: GradScaler | None = None,
-        bits: int = 2,
+        bits: int | None = None,
         exact: Exact = (),
         exact_below: int | None = None,
     ) -> None:
@@ -46,6 +46,7 @@ class CompressionState:
     def _start(self, options: Options) -> None:
         self._coder = Coder(options)
         self._scheduler: Scheduler | None = None
+        self._is_alone = False  # its model is not distributed
         _discovery.wait_for_model(self)
 
     @property
@@ -62,7 +63,7 @@ class CompressionState:
 
     @property
     def bits(self) -> int:
-        return self._coder.options.bits
+        return 2 if self._coder.code.has_residuals else 4
 
     @property
     def steps(self) -> int:
@@ -71,24 +72,22 @@ class CompressionState:
 
     @property
     def bytes_sent(self) -> int:
-        """By this rank, for dense gradients, without the transport's own headers."""
+        """By this rank, for dense gradients and any coded all-gather, without the transport's own headers."""
         return self._coder.counters.bytes_sent
 
     @property
     def bytes_saved(self) -> int:
-        """How many more this rank would have sent in a ring allreduce, or in FSDP's reduce-scatter."""
+        """How many more this rank would have sent in a ring allreduce, or in FSDP's own collectives."""
         return self._coder.counters.bytes_saved
 
     def state_dict(self) -> dict[str, Any]:
         """A copy of this rank's residuals and counters. Call it between steps."""
-        coder = self._coder
-        return _checkpoint.write(
-            coder.counters, coder.residuals().copies() if coder.code.has_residuals else None
-        )
+        residuals = self._coder.residuals().copies()
+        return _checkpoint.write(self._coder.counters, residuals if residuals or self.bits == 2 else None)
 
     def load_state_dict(self, state_dict: Mapping[str, Any]) -> None:
         """Continues from a `state_dict()`, best this rank's own. A state that is refused changes nothing."""
-        self._coder.restore(*_checkpoint.read(state_dict, self._coder.code.has_residuals))
+        self._coder.restore(*_checkpoint.read(state_dict, self.bits == 2, self._is_alone))
 
     # DDP keeps its hooks' states, so copying or pickling the model comes here. A group cannot travel.
     def __getstate__(self) -> dict[str, Any]:
@@ -96,7 +95,8 @@ class CompressionState:
         return vars(options) | {"state_dict": self.state_dict()}
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
-        self._start(Options(**{name: value for name, value in saved.items() if name != "state_dict"}))
+        options: dict[str, Any] = {"bits": 2} | saved  # the earliest pickles had no other width
+        self._start(Options(**{name: value for name, value in options.items() if name != "state_dict"}))
         self._coder.restore(*_checkpoint.contents(saved["state_dict"]))
         _discovery.stop_waiting(self)  # a copy, such as a moving average's, may never train
 
@@ -111,8 +111,9 @@ class CompressionState:
         """A wrapper around the hook may wait for a result, which must then not need the next bucket."""
         around = Surroundings(model, self.process_group)
         if model is not None:
-            parameters = list(model.parameters())
-            self._coder.serve(parameters, [parameter.shape for parameter in parameters])
+            self._coder.serve(model, [parameter.shape for parameter in model.parameters()])
+            if around.group.size() > 1:
+                self._coder.warn_unless_worthwhile(model)
         elif self._coder.options.exact:
             raise RuntimeError("mxops.ddp: exact needs to know the model; use mxops.ddp.compress(model)")
         self._scheduler = Scheduler(self._coder, around, may_overlap=is_called_directly)
@@ -135,7 +136,7 @@ CompressionState.__module__ = "mxops.ddp"  # so that pickles name no private mod
 def compressed_allreduce_hook(
     state: CompressionState, bucket: dist.GradBucket
 ) -> torch.futures.Future[torch.Tensor]:
-    """Averages a bucket of gradients over the ranks, sending about two or four bits a value each way."""
+    """Averages a bucket of gradients over the ranks, sending about four or two bits a value each way."""
     if not isinstance(state, CompressionState):
         raise TypeError(f"mxops.ddp: expected the hook's state to be a CompressionState, got {state!r}")
     if isinstance(bucket, tuple):

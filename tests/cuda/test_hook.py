@@ -1,5 +1,7 @@
 """Compression between two ranks that share one device. Functions without `test_` run on every rank."""
 
+import itertools
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -12,7 +14,7 @@ from mxops.ddp import CompressionState, compress
 from ranks import SHAPES, Ranks, given, hooked, random_gradients, sharded
 from support import assert_identical
 
-CODES = [{}, {"bits": 4}, {"threshold": 0.5}]
+CODES = [{}, {"bits": 2}, {"threshold": 0.5}]
 each_code = pytest.mark.parametrize("code", CODES, ids=str)
 
 
@@ -43,7 +45,7 @@ def beside_the_cpu(device, code, dtype):
 @each_code
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
 def test_the_hook_saves_bytes_and_gives_the_cpus_bits(ranks, gpu, code, dtype):
-    least = 8 * dtype.itemsize / code.get("bits", 2) * 0.85 - 1
+    least = 8 * dtype.itemsize / code.get("bits", 2 if code else 4) * 0.85 - 1
     assert all(saved > least for saved in ranks.run(beside_the_cpu, gpu, code, dtype))
 
 
@@ -73,8 +75,11 @@ def train(device, kind, code):
     return (losses[-1] / losses[0]).item(), state.bytes_saved
 
 
-@pytest.mark.parametrize("code", CODES[:2], ids=str)
-@pytest.mark.parametrize("kind", ["ddp", "scaled", "fsdp"])
+@pytest.mark.parametrize(
+    "kind,code",
+    [*itertools.product(["ddp", "scaled", "fsdp"], CODES[:2]), ("fsdp", {"gather_bits": 8})],
+    ids=str,
+)
 def test_training_converges(ranks, gpu, kind, code):
     assert all(left < 0.2 and saved > 0 for left, saved in ranks.run(train, gpu, kind, code))
 
@@ -85,6 +90,7 @@ def steps_without_waiting(device, code):
     try:
         for step in range(8):
             torch.cuda.set_sync_debug_mode("error" if step > 3 else "default")  # buckets settle first
+            model.zero_grad()
             model(x).sum().backward()
     finally:
         torch.cuda.set_sync_debug_mode("default")

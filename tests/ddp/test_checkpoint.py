@@ -10,7 +10,7 @@ import torch.distributed.checkpoint as dcp
 
 from mxops.ddp import CompressionState, compress
 
-from ranks import Given, given, hooked, random_gradients, whole, wrapped
+from ranks import Given, given, hooked, random_gradients, summed, whole, wrapped
 
 
 def through_a_file(saved):
@@ -53,15 +53,18 @@ def resume(options):
     torch.testing.assert_close(gradients_of(model, range(3, 7)), want, rtol=0, atol=0)
 
 
-@pytest.mark.parametrize("options", [{}, {"threshold": 0.75}, {"warmup_steps": 5}, {"bits": 4}], ids=str)
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.75}, {"warmup_steps": 5}, {"bits": 2}], ids=str)
 def test_a_resumed_run_continues_bit_for_bit(ranks, options):
     ranks.run(resume, options)
 
 
 def resume_in_another_memory_format():
-    model, state = hooked(Given([torch.zeros(40, 16, 3, 3).contiguous(memory_format=torch.channels_last)]))
+    model, state = hooked(
+        Given([torch.zeros(40, 16, 3, 3).contiguous(memory_format=torch.channels_last)]),
+        CompressionState(bits=2),
+    )
     gradients_of(model, range(2))
-    model, resumed = hooked(given([(40, 16, 3, 3)]))
+    model, resumed = hooked(given([(40, 16, 3, 3)]), CompressionState(bits=2))
     resumed.load_state_dict(state.state_dict())
     model([torch.zeros(40, 16, 3, 3)]).backward()
     assert torch.equal(resumed.state_dict()["residuals"][0], state.state_dict()["residuals"][0])
@@ -76,7 +79,7 @@ def as_version_1(saved):
 
 
 def load_the_wrong_state():
-    model, state = hooked(given())
+    model, state = hooked(given(), CompressionState(bits=2))
     gradients_of(model, range(2))
     saved, size = state.state_dict(), dist.get_world_size()
     other_model = as_version_1(saved) | {"residuals": {0: torch.zeros(131, 100)}}
@@ -139,6 +142,8 @@ def test_version_1_as_it_is_stored():
     pickled = CompressionState.__new__(CompressionState)
     pickled.__setstate__({"threshold": 0.5, "warmup_steps": 3, "state_dict": stored})
     assert (pickled.threshold, pickled.warmup_steps, pickled.bits, pickled.steps) == (0.5, 3, 2, 7)
+    pickled.__setstate__({"threshold": None, "warmup_steps": 0, "state_dict": stored})
+    assert pickled.bits == 2
 
 
 def trained(kind, steps, **options):
@@ -175,6 +180,28 @@ def test_resuming_from_what_rank_zero_saved(three_ranks, kind, bits):
     three_ranks.run(resume_from_rank_zero, kind, bits)
 
 
+def from_two_bits_to_the_default(kind, scale):
+    saved = through_a_file(trained(kind, 2, bits=2)[1].state_dict())
+    model, state = trained(kind, 0)
+    assert not warnings_of(state.load_state_dict, saved)
+    torch.testing.assert_close(state.state_dict(), saved, rtol=0, atol=0)
+    scaler = torch.amp.GradScaler("cpu", init_scale=scale, enabled=scale != 1)
+    for is_first in True, False:
+        model.zero_grad()
+        scaler.scale(model([torch.zeros(p.shape) for p in model.parameters()])).backward()
+        for position, p in enumerate(model.parameters()):
+            owed = saved["residuals"].get(position, torch.zeros(p.shape))
+            want = summed(owed)[: len(p)] * is_first * scale / dist.get_world_size()
+            assert (whole(p.grad) - want).norm() <= 0.22 * want.norm()
+    assert saved["residuals"] and not state.state_dict()["residuals"] and state.steps == 4
+
+
+@pytest.mark.parametrize("kind", ["hook", "ddp", "fsdp"])
+@pytest.mark.parametrize("scale", [1.0, 1024.0])
+def test_the_default_sends_the_residuals_of_two_bits_once(three_ranks, kind, scale):
+    three_ranks.run(from_two_bits_to_the_default, kind, scale)
+
+
 def through_distributed_checkpoint(kind, bits, folder):
     model, state = trained(kind, 2, bits=bits)
     dcp.save({"compression": state}, checkpoint_id=folder)
@@ -192,7 +219,7 @@ def test_distributed_checkpoint_resumes_bit_for_bit(three_ranks, kind, bits, tmp
 
 def save_for_others(folder):
     dcp.save({"compression": trained("ddp", 2, bits=4)[1]}, checkpoint_id=folder / "4 bits")
-    _, state = trained("ddp", 2)
+    _, state = trained("ddp", 2, bits=2)
     dcp.save({"compression": state}, checkpoint_id=folder / "2 bits")
     dcp.save({"compression": as_version_1(state.state_dict())}, checkpoint_id=folder / "version 1")
 

@@ -14,12 +14,13 @@ from hypothesis import strategies as st
 import mxops
 from mxops._loader import native
 from mxops.ddp._codes import Code, Kind, Round, Status
-from mxops.ddp._layout import Entry, shard, table
+from mxops.ddp._layout import Entry, row_length, shard, table
 
 from support import assert_identical, at_each_thread_count, each_float, floats, on_other_device
 
-ADAPTIVE, THRESHOLD, ROTATED = Code(Kind.ADAPTIVE), Code(Kind.THRESHOLD, 0.5), Code(Kind.ROTATED)
-each_code = pytest.mark.parametrize("code", [ADAPTIVE, THRESHOLD, ROTATED], ids=lambda code: code.kind.name)
+ADAPTIVE, THRESHOLD, SCALED = Code(Kind.ADAPTIVE), Code(Kind.THRESHOLD, 0.5), Code(Kind.SCALED)
+each_two_bit_code = pytest.mark.parametrize("code", [ADAPTIVE, THRESHOLD], ids=["adaptive", "threshold"])
+each_code = pytest.mark.parametrize("code", [ADAPTIVE, THRESHOLD, SCALED], ids=lambda code: code.kind.name)
 
 
 @contextlib.contextmanager
@@ -90,7 +91,7 @@ def test_threshold_code_is_the_2_bit_operator(dtype):
 
 
 @pytest.mark.kernel
-@each_code
+@each_two_bit_code
 @pytest.mark.parametrize("bad", [torch.inf, -torch.inf, torch.nan])
 def test_a_non_finite_value_spoils_its_block_and_stays_out_of_the_residual(bad, code):
     gradient, residual = torch.randn(600), torch.ones(600)
@@ -129,7 +130,7 @@ def test_bytes_are_the_same_for_any_threads_instruction_set_and_device(code):
 
 @pytest.mark.kernel
 @each_float
-@pytest.mark.parametrize("code", [ADAPTIVE, ROTATED], ids=["2 bits", "4 bits"])
+@pytest.mark.parametrize("code", [ADAPTIVE, SCALED], ids=["2 bits", "4 bits"])
 @pytest.mark.parametrize("context", [contextlib.nullcontext, through_host_copies], ids=["cpu", "staged"])
 @pytest.mark.parametrize("last", [1.0, torch.inf])
 def test_merging_leaves_in_the_bucket_what_other_ranks_decode(dtype, code, context, last):
@@ -142,47 +143,92 @@ def test_merging_leaves_in_the_bucket_what_other_ranks_decode(dtype, code, conte
     with context():
         owner.encode(rows, ours, theirs[None])
     other.decode(rows, ours[None], decoded)
-    assert owner.status.overflowed == other.status.overflowed == (last != 1)
+    assert owner.status.overflowed == other.status.overflowed == (last != 1 and code.has_residuals)
+    assert decoded[699].isfinite() == (last == 1)
     assert_identical(bucket, decoded)
     assert decoded[:210].view(3, 70).any(1).tolist() == [True, False, True]
 
 
+def in_four_bits(matrix, salt=0):
+    return round_trip(matrix.flatten(), None, SCALED, matrix.size(1), salt=salt)[1].view_as(matrix)
+
+
 @pytest.mark.kernel
 @given(
-    numel=st.sampled_from([1, 17, 255, 256, 257, 1000]),
+    rows=st.sampled_from([1, 65, 300]),
+    columns=st.sampled_from([1, 3, 31, 32, 96, 257]),
     dtype=floats,
     seed=st.integers(0, 999),
     size=st.sampled_from([1e-35, 1e-14, 1.0, 1e16, 1e37]),
     tails=st.sampled_from([1, 3]),
 )
-def test_four_bits_are_within_a_quarter_and_leave_the_residual_alone(numel, dtype, seed, size, tails):
+def test_four_bits_are_near_and_keep_zeros(rows, columns, dtype, seed, size, tails):
     torch.manual_seed(seed)
-    gradient = ((torch.randn(numel) ** tails).clamp(-20, 20) * (1.0 if dtype == torch.float16 else size)).to(
-        dtype
-    )
-    message, decoded, _, finite = round_trip(gradient, residual := torch.ones(numel), ROTATED, salt=seed)
-    assert finite and len(message) == 136 * -(-numel // 256) and (residual == 1).all()
-    assert (decoded.double() - gradient).norm() <= gradient.double().norm() / 4
+    values = (torch.randn(rows, columns) ** tails).clamp(-20, 20) * (torch.rand(rows, columns) < 0.8)
+    gradient = (values * (1.0 if dtype == torch.float16 else size)).to(dtype)
+    decoded = in_four_bits(gradient, seed).double()
+    assert (decoded - gradient).norm() <= 0.3 * gradient.double().norm()
+    assert not decoded[gradient == 0].any() and (decoded.sign() * gradient.sign() >= 0).all()
 
 
 @pytest.mark.kernel
 @pytest.mark.parametrize("shape", ["normal", "constant", "heavy tails"])
 def test_four_bits_are_unbiased(shape):
-    gradient = {
-        "normal": torch.randn(512),
-        "constant": torch.ones(512),
-        "heavy tails": torch.randn(512) ** 5,
-    }[shape]
-    draws = torch.stack([round_trip(gradient, code=ROTATED, salt=salt)[1] for salt in range(900)])
-    each, mean = (draws - gradient).norm(dim=1).mean(), (draws.mean(0) - gradient).norm()
-    assert each < 0.115 * gradient.norm() and mean < 1.5 * each / 30
+    gradient = torch.randn(16, 48) ** {"normal": 1, "constant": 0, "heavy tails": 5}[shape]
+    draws = torch.stack([in_four_bits(gradient, salt) for salt in range(900)])
+    each, mean = (draws - gradient).flatten(1).norm(dim=1).mean(), (draws.mean(0) - gradient).norm()
+    assert 0 < each < 0.17 * gradient.norm() and mean < 1.5 * each / 30
 
 
 @pytest.mark.kernel
-def test_four_bits_keep_the_noise_of_large_gradients_from_small_neighbours():
-    gradient = torch.randn(64, 8, 32) * torch.tensor([1, 1e-3, 0, 1e-1, 1, 1e-4, 1e-2, 0])[:, None]
-    error = round_trip(gradient.flatten(), code=ROTATED)[1].view_as(gradient) - gradient
-    assert (error.norm(dim=(0, 2)) <= 0.14 * gradient.norm(dim=(0, 2))).all()
+@pytest.mark.parametrize("shape", [(128, 128), (200, 50), (300, 9)], ids=str)
+@pytest.mark.parametrize("by_row", ["even", "one large", "spread"])
+@pytest.mark.parametrize("by_column", ["even", "one large", "spread"])
+def test_the_error_of_four_bits_follows_each_values_own_row_and_column(shape, by_row, by_column):
+    def sizes(kind, count):
+        powers = {"even": torch.zeros(count), "one large": 3.0 * (torch.arange(count) == 2)}
+        return 10 ** powers.get(kind, 8 * torch.rand(count) - 4)
+
+    values, size = torch.randn(shape), sizes(by_row, shape[0])[:, None] * sizes(by_column, shape[1])
+    errors = torch.stack([in_four_bits(values * size, salt) / size - values for salt in range(8)]).square()
+    in_all, worst_column, worst_row = (
+        float(errors.mean(axes).max()) ** 0.5 for axes in ((0, 1, 2), (0, 1), (0, 2))
+    )
+    assert in_all < 0.2 and worst_column < 0.3 and worst_row < (0.6 if shape[1] < 32 else 0.35)
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("bad", [torch.inf, -torch.inf, torch.nan])
+@pytest.mark.parametrize("columns", [1, 50])
+def test_a_non_finite_value_spoils_only_its_row_in_four_bits(bad, columns):
+    gradient = torch.randn(40, columns)
+    gradient[7, -1] = bad
+    decoded, is_clean = in_four_bits(gradient), torch.arange(40) != 7
+    assert (
+        decoded[7].isnan().all() and (decoded - gradient)[is_clean].norm() < 0.2 * gradient[is_clean].norm()
+    )
+
+
+@pytest.mark.kernel
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
+def test_four_bits_round_no_finite_value_up_to_infinity(dtype):
+    gradient = (torch.randn(64, 64).clamp(-1, 1) * torch.finfo(dtype).max).to(dtype)
+    assert (in_four_bits(gradient).double() - gradient).norm() < 0.2 * gradient.double().norm()
+
+
+@pytest.mark.parametrize(
+    "like,owners,length",
+    [
+        (torch.empty(512, 300), 8, 300),
+        (torch.empty(300, 512).T, 8, 512),
+        (torch.empty(5000), 2, 1),
+        (torch.empty(2, 9000), 16, 1),
+        (torch.empty(8, 256, 100), 8, 100),
+        (torch.empty(1, 197, 768), 2, 768),
+    ],
+)
+def test_a_parameter_is_split_into_the_rows_that_cost_least(like, owners, length):
+    assert row_length(like, SCALED, owners) == length
 
 
 @pytest.mark.kernel
@@ -196,24 +242,23 @@ def test_rows_without_a_gradient_arrive_as_zero_and_keep_their_residual(code, ro
     if code.has_residuals:
         torch.testing.assert_close(decoded + residual, gradient + 1)
     else:
-        assert (decoded - gradient).norm() < 0.13 * gradient.norm()
+        assert (decoded - gradient).norm() < 0.18 * gradient.norm()
 
 
 @pytest.mark.kernel
-@pytest.mark.parametrize("code", [ADAPTIVE, THRESHOLD], ids=["adaptive", "threshold"])
+@each_two_bit_code
 def test_a_residual_beyond_the_reach_of_the_new_gradient_is_dropped(code):
     gradient, residual = torch.full((512,), 8.0), torch.tensor([31.0, 33.0]).repeat_interleave(256)
     _, decoded, _, _ = round_trip(gradient, residual, code._replace(reach=16), loss_scale=torch.tensor(4.0))
     torch.testing.assert_close(decoded / 4 + residual, torch.tensor([33.0, 2.0]).repeat_interleave(256))
 
 
+@each_code
 @given(sizes=st.lists(st.tuples(st.integers(0, 9000), st.booleans()), max_size=6), ranks=st.integers(1, 40))
-def test_every_value_has_one_owner(sizes, ranks):
-    entries = [Entry(position, *size) for position, size in enumerate(sizes)]
+def test_every_value_has_one_owner(code, sizes, ranks):
+    entries = [Entry(position, 3 * rows, exact, 3) for position, (rows, exact) in enumerate(sizes)]
     owners = torch.zeros(sum(entry.numel for entry in entries))
-    for segment in itertools.chain(
-        *(shard(entries, ADAPTIVE, 2, rank, ranks).segments for rank in range(ranks))
-    ):
+    for segment in itertools.chain(*(shard(entries, code, 2, rank, ranks).segments for rank in range(ranks))):
         owners[segment.first_in_bucket : segment.first_in_bucket + segment.numel] += 1
         assert segment.first_byte % 4 == 0
     assert (owners == 1).all()
@@ -223,7 +268,7 @@ def test_every_value_has_one_owner(sizes, ranks):
     "column,value", [(0, 1), (1, 1), (1, -1), (2, 1), (2, -1), (3, 257), (4, 4), (5, 16), (5, -1)]
 )
 def test_a_segment_out_of_bounds_is_refused(column, value):
-    row = torch.tensor([[0, 0, 0, 256, 0, 0, 0]])
+    row = torch.tensor([[0, 0, 0, 256, 0, 0]])
     row[0, column] = value
     with pytest.raises(RuntimeError, match="outside in row 0"):
         new_round(ADAPTIVE, torch.ones(256), torch.ones(256)).encode(row, torch.zeros(68, dtype=torch.uint8))

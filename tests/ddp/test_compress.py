@@ -5,6 +5,7 @@ import gc
 import pickle
 import tempfile
 import warnings
+from unittest import mock
 
 import pytest
 import torch
@@ -14,6 +15,7 @@ from torch.distributed.algorithms.ddp_comm_hooks.default_hooks import fp16_compr
 from torch.nn.parallel import DistributedDataParallel
 
 from mxops.ddp import CompressionState, compress, compressed_allreduce_hook
+from mxops.ddp._discovery import LossScale
 
 from ranks import assert_same_on_all_ranks, given, hooked, random_gradients, summed, whole, wrapped
 
@@ -32,7 +34,7 @@ def which_are_exact(model, step=0):
 
 
 def both_widths(kind):
-    for bits, least, most, saving in [(2, 0.15, 0.55, 14), (4, 0.04, 0.16, 7.4)]:
+    for bits, least, most, saving in [(2, 0.15, 0.55, 14), (4, 0.04, 0.2, 7.1)]:
         model = wrapped(given([(240, 512), (7,)]), kind)
         state = compress(model, bits=bits)
         large, small = errors_of_a_step(model)
@@ -52,6 +54,8 @@ def choose_exact(kind, threshold):
     for options, want in [
         (lambda own: {}, [False, small, False, small, False]),
         (lambda own: {"exact": iter(own[:1])}, [True, small, False, small, False]),
+        (lambda own: {"exact": ["weights.0", "*.[4-9]"]}, [True, small, False, small, True]),
+        (lambda own: {"exact": "weights"}, [True] * 5),
         (lambda own: {"exact": own[2]}, [False, small, True, small, False]),
         (lambda own: {"exact": lambda p: p.dim() == 2, "exact_below": 8}, [True, True, True, False, False]),
         (lambda own: {"exact_below": 14_000}, [True, True, False, True, True]),
@@ -94,6 +98,9 @@ def refusals():
         (nn.ModuleList(wrapped(given(), kind) for kind in ("ddp", "fsdp")), {}, ValueError, "several"),
         (wrapped(given(), "ddp"), {"exact": given()}, ValueError, "not one of the model's parameters"),
         (wrapped(given(), "fsdp"), {"exact": given()}, ValueError, "not one of the model's parameters"),
+        (wrapped(given(), "ddp"), {"exact": "head"}, ValueError, "'head', which matches nothing"),
+        (wrapped(given(), "ddp"), {"gather_bits": 8}, ValueError, "is for fully_shard"),
+        (wrapped(given(), "fsdp"), {"gather_bits": 4}, ValueError, "gather_bits to be 8 or None"),
     ]:
         with pytest.raises(error, match=message):
             compress(model, **options)
@@ -123,14 +130,11 @@ def hidden_from_the_collector():
     model, _ = hooked(given(), process_group=group)
     replica = wrapped(given(), "replicate")
     replica.register_comm_hook(CompressionState(), compressed_allreduce_hook)
-    with_threshold, _ = hooked(given(), CompressionState(threshold=0.5))
     unseen, _ = hooked(given())
     named, _ = hooked(given(), CompressionState(group), process_group=group)
     gc.freeze()
     try:
         assert max(errors_of_a_step(model, group=group)) < 0.6 and max(errors_of_a_step(replica)) < 0.6
-        with pytest.warns(UserWarning, match="hides any GradScaler"):
-            errors_of_a_step(with_threshold)
         named.forward(random_gradients(named, 0)).backward()
         assert_same_on_all_ranks([p.grad for p in named.parameters()], group)
         with pytest.raises(RuntimeError, match="cannot tell which.*process_group"):
@@ -140,8 +144,38 @@ def hidden_from_the_collector():
     assert not torch.nn.modules.module._global_forward_pre_hooks
 
 
+def without_a_search():
+    with mock.patch.object(gc, "get_referrers", side_effect=AssertionError):
+        for kind in "ddp", "replicate", "fsdp":
+            compress(model := wrapped(given(), kind))
+            assert not all(which_are_exact(model))
+        assert not all(which_are_exact(hooked(given())[0]))
+
+
+def twice():
+    for kind in "ddp", "replicate", "fsdp":
+        state = compress(model := wrapped(given(), kind), exact="weights.0")
+        for _ in range(2):
+            assert compress(model, bits=4, exact=next(model.parameters())) is state
+            errors_of_a_step(model)
+        assert state.steps == 2
+        with pytest.raises(RuntimeError, match="compressed already, and its exact cannot change"):
+            compress(model)
+
+
+def nothing_to_save():
+    for kind in "ddp", "fsdp":
+        network = given([(100, 100), (8, 64), (64, 8)])
+        network.weights[0].requires_grad_(False)
+        with pytest.warns(UserWarning, match="save no bytes.*exact_below=4096"):
+            compress(wrapped(copy.deepcopy(network), kind))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "mxops")
+            compress(wrapped(network, kind), exact_below=256)
+
+
 def called_by_forward():
-    model, state = hooked(given())
+    model, state = hooked(given(), CompressionState(bits=2))
     model.forward(random_gradients(model, 0)).backward()
     assert sorted(state.state_dict()["residuals"]) == [0, 2, 4]
 
@@ -155,10 +189,33 @@ def called_by_forward():
         wrappers_that_wait,
         hidden_from_the_collector,
         called_by_forward,
+        without_a_search,
+        twice,
+        nothing_to_save,
     ],
 )
 def test_surroundings(three_ranks, scenario):
     three_ranks.run(scenario)
+
+
+def test_a_plain_model_in_a_single_process_trains_as_it_is(monkeypatch):
+    state = compress(model := given(), exact="weights.0", gather_bits=8)
+    model(gradients := [torch.randn(p.shape) for p in model.parameters()]).backward()
+    assert all(torch.equal(p.grad, gradient) for p, gradient in zip(model.parameters(), gradients))
+    state.load_state_dict(state.state_dict() | {"world_size": 8, "steps": 5})
+    assert (state.steps, state.bytes_sent) == (5, 0)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(TypeError, match="got a plain Given"):
+        compress(model)
+
+
+def test_a_threshold_does_not_guess_the_scaler_of_a_frozen_heap():
+    gc.freeze()
+    try:
+        with pytest.raises(RuntimeError, match="hides any GradScaler.*grad_scaler="):
+            LossScale(None, is_vital=True).on(torch.device("cpu"))
+    finally:
+        gc.unfreeze()
 
 
 def new_group_of_all(folder):

@@ -35,7 +35,7 @@ def one_rank_differs(state_options, model_options):
     "state_options,model_options,what",
     [
         ({"threshold": 0.5}, {}, "the threshold: rank 0 has None"),
-        ({"bits": 4}, {}, "the bits"),
+        ({"bits": 2}, {}, "the bits"),
         ({"exact_below": 0}, {}, "the parameters in a bucket"),
         ({"warmup_steps": 2}, {}, "the warm-up steps left"),
         ({}, {"bucket_cap_mb": 25}, "the parameters in a bucket"),
@@ -94,8 +94,8 @@ def refusals():
         assert all(scaler.scale(torch.ones(())) > 1 for scaler in scalers)
 
     scalers = []
-    with pytest.warns(UserWarning, match="several GradScalers"):
-        error_of(hooked(given())[0], 1, scale_twice)
+    assert error_of(hooked(given())[0], 1, scale_twice) == "no error"
+    assert "several GradScalers" in error_of(hooked(given(), CompressionState(bits=2))[0], 1)
     scalers.clear()
     complex_model, _ = hooked(torch.nn.Linear(2, 2, dtype=torch.complex64))
     with pytest.raises(TypeError, match="complex parameters"):
@@ -123,7 +123,6 @@ def test_what_cannot_work_is_refused_with_the_reason(ranks):
         {"grad_scaler": 2},
         {"bits": 3},
         {"threshold": 0.5, "bits": 4},
-        {"exact": "bias"},
         {"exact": [1]},
         {"exact_below": -1},
         {"process_group": 0.5},

@@ -19,12 +19,12 @@ from mxops.ddp import CompressionState, _exchange, compressed_allreduce_hook
 
 from ranks import Given, Ledger, assert_same_on_all_ranks, given, hooked, random_gradients, summed
 
-each_code = pytest.mark.parametrize("threshold", [None, 0.75], ids=["adaptive", "threshold"])
+each_code = pytest.mark.parametrize("code", [{}, {"bits": 2}, {"threshold": 0.75}], ids=str)
 
 
-def conserve(threshold, options, dtypes=(torch.float32,), atol=2e-5):
+def conserve(code, options, dtypes=(torch.float32,), atol=2e-5):
     module = Given([w for dtype in dtypes for w in given(dtype=dtype).weights])
-    model, state = hooked(module, CompressionState(threshold=threshold), **options)
+    model, state = hooked(module, CompressionState(**code), **options)
     ledger = Ledger(module, state)
     for step in range(5):
         ledger.step(model, random_gradients(module, step))
@@ -44,18 +44,18 @@ def conserve(threshold, options, dtypes=(torch.float32,), atol=2e-5):
     ],
     ids=str,
 )
-def test_buckets_and_their_rebuild(ranks, threshold, options):
-    ranks.run(conserve, threshold, options)
+def test_buckets_and_their_rebuild(ranks, code, options):
+    ranks.run(conserve, code, options)
 
 
 @each_code
 @pytest.mark.parametrize(
     "dtype,atol", [(torch.float64, 2e-5), (torch.float16, 0.02), (torch.bfloat16, 0.15)], ids=str
 )
-def test_other_dtypes_beside_float32(ranks, threshold, dtype, atol):
+def test_other_dtypes_beside_float32(ranks, code, dtype, atol):
     # Half-precision means are rounded as they are applied. With static_graph, this gives a first step of
     # several buckets, none of which is marked as the last.
-    ranks.run(conserve, threshold, {"static_graph": True}, (dtype, torch.float32), atol)
+    ranks.run(conserve, code, {"static_graph": True}, (dtype, torch.float32), atol)
 
 
 def against_the_definitions():
@@ -66,7 +66,7 @@ def against_the_definitions():
     for weight, gradient in zip(module.weights, gradients):
         mean = summed(gradient) / size
         error = (weight.grad - mean).norm() / mean.norm()
-        assert error < 2e-7 if weight.numel() < 4096 else 0.1 < error < 0.55
+        assert error < 2e-7 if weight.numel() < 4096 else 0.1 < error < 0.2
 
     module = given()
     model, _ = hooked(module, CompressionState(threshold=0.5))
@@ -84,7 +84,7 @@ def test_small_tensors_are_exact_and_a_threshold_gives_mxnets_mean(ranks):
 
 
 def accumulate():
-    model, state = hooked(module := given())
+    model, state = hooked(module := given(), CompressionState(bits=2))
     ledger = Ledger(module, state)
     for step in range(6):
         ledger.owe(gradients := random_gradients(module, step))
@@ -100,9 +100,9 @@ def test_no_sync(ranks):
     ranks.run(accumulate)
 
 
-def leave_unused(threshold, skip):
+def leave_unused(code, skip):
     options = {"find_unused_parameters": True, "skip_all_reduce_unused_params": skip, "bucket_cap_mb": 1e-5}
-    model, state = hooked(module := given(), CompressionState(threshold=threshold), **options)
+    model, state = hooked(module := given(), CompressionState(**code), **options)
     ledger = Ledger(module, state)
     for step in range(6):
         gradients = [3 * gradient for gradient in random_gradients(module, step)]
@@ -117,13 +117,12 @@ def leave_unused(threshold, skip):
 
 @each_code
 @pytest.mark.parametrize("skip", [False, True], ids=["reduced", "skipped"])
-def test_unused_parameters(ranks, threshold, skip):
-    ranks.run(leave_unused, threshold, skip)
+def test_unused_parameters(ranks, code, skip):
+    ranks.run(leave_unused, code, skip)
 
 
-def join(threshold):
-    gc.unfreeze()  # or the hook would warn of that
-    model, state = hooked(module := given(), CompressionState(threshold=threshold))
+def join(code):
+    model, state = hooked(module := given(), CompressionState(**code))
     ledger = Ledger(module, state)
     with Join([model]), warnings.catch_warnings():
         warnings.filterwarnings("error", "mxops")  # an idle rank sends nothing, and that is no fault
@@ -136,8 +135,8 @@ def join(threshold):
 
 
 @each_code
-def test_join(ranks, threshold):
-    ranks.run(join, threshold)
+def test_join(ranks, code):
+    ranks.run(join, code)
 
 
 def join_and_divide_by_those_left():
@@ -146,7 +145,7 @@ def join_and_divide_by_those_left():
         for _ in range(dist.get_rank() + 1):
             module.zero_grad()
             model([torch.full_like(weight, 3) for weight in module.weights]).backward()
-            assert all(torch.allclose(weight.grad, torch.tensor(3.0)) for weight in module.weights)
+            assert all(abs(weight.grad.mean() - 3) < 0.05 for weight in module.weights)
 
 
 def test_join_that_divides_by_the_ranks_still_training(ranks):
@@ -220,14 +219,12 @@ def test_one_rank_keeps_its_exact_gradient(own_ranks):
     own_ranks(1).run(alone)
 
 
-def change_the_scale(threshold, named):
+def change_the_scale(code, named):
     scaler = torch.amp.GradScaler("cpu", init_scale=2.0**16)
     if named:
         bystander = torch.amp.GradScaler("cpu")
         bystander.scale(torch.ones(()))
-    model, state = hooked(
-        module := given(), CompressionState(threshold=threshold, grad_scaler=scaler if named else None)
-    )
+    model, state = hooked(module := given(), CompressionState(**code, grad_scaler=scaler if named else None))
     ledger = Ledger(module, state)
     for step, scale in enumerate([2.0**17, 1.0, 2.0**-8, 1024.0]):
         ledger.owe(gradients := random_gradients(module, step))
@@ -239,12 +236,12 @@ def change_the_scale(threshold, named):
 
 @each_code
 @pytest.mark.parametrize("named", [False, True], ids=["found", "named"])
-def test_a_loss_scale_that_changes_while_residuals_are_held(ranks, threshold, named):
-    ranks.run(change_the_scale, threshold, named)
+def test_a_loss_scale_that_changes_while_residuals_are_held(ranks, code, named):
+    ranks.run(change_the_scale, code, named)
 
 
-def overflow(threshold, position, bad):
-    model, state = hooked(module := given(), CompressionState(threshold=threshold))
+def overflow(code, position, bad):
+    model, state = hooked(module := given(), CompressionState(**code))
     scaler, optimizer = torch.amp.GradScaler("cpu", init_scale=8.0), torch.optim.SGD(module.parameters(), 0.1)
     for step in range(2 * dist.get_world_size()):
         gradients, before = random_gradients(module, step), module.weights[0].clone()
@@ -266,12 +263,12 @@ def overflow(threshold, position, bad):
 
 @each_code
 @pytest.mark.parametrize("position,bad", [(0, torch.inf), (2, torch.nan), (1, -torch.inf)])
-def test_overflow_reaches_every_rank_and_leaves_no_trace(ranks, threshold, position, bad):
-    ranks.run(overflow, threshold, position, bad)
+def test_overflow_reaches_every_rank_and_leaves_no_trace(ranks, code, position, bad):
+    ranks.run(overflow, code, position, bad)
 
 
-def warm_up(threshold):
-    model, state = hooked(module := given(), CompressionState(threshold=threshold, warmup_steps=2))
+def warm_up(code):
+    model, state = hooked(module := given(), CompressionState(**code, warmup_steps=2))
     for step in range(3):
         module.zero_grad()
         model(gradients := random_gradients(module, step)).backward()
@@ -281,8 +278,8 @@ def warm_up(threshold):
 
 
 @each_code
-def test_warm_up_steps_are_exact(ranks, threshold):
-    ranks.run(warm_up, threshold)
+def test_warm_up_steps_are_exact(ranks, code):
+    ranks.run(warm_up, code)
 
 
 def count_warnings(threshold):
@@ -301,7 +298,7 @@ def test_one_warning_for_a_threshold_that_sends_almost_nothing(ranks, threshold,
 
 
 def log_collectives():
-    model, _ = hooked(module := given([(5000,)] * 4), bucket_cap_mb=0.001)
+    model, _ = hooked(module := given([(5000,)] * 4), CompressionState(bits=2), bucket_cap_mb=0.001)
     for step in range(2):
         model(random_gradients(module, step)).backward()
     log, threads = [], set()
@@ -330,8 +327,8 @@ def test_collectives_overlap_backward_and_come_from_one_thread_in_one_order(rank
         assert log == ["gradient", "scatter", *["gradient", "scatter", "gather"] * 3, "gather"]
 
 
-def held_memory():
-    model, state = hooked(module := given([(300, 1000)] * 3), bucket_cap_mb=1)
+def held_memory(bits):
+    model, state = hooked(module := given([(300, 1000)] * 3), CompressionState(bits=bits), bucket_cap_mb=1)
 
     def storages():
         found, todo = {}, [state._scheduler._exchanges, state._coder._residuals]
@@ -351,8 +348,9 @@ def held_memory():
     return sum(snapshots[3].values()) / 900_000
 
 
-def test_memory_is_one_residual_and_packed_buffers_that_are_reused(ranks):
-    assert all(4 < per_parameter < 4.7 for per_parameter in ranks.run(held_memory))
+@pytest.mark.parametrize("bits,least,most", [(4, 0.5, 1.7), (2, 4, 4.7)])
+def test_memory_is_any_residual_and_packed_buffers_that_are_reused(ranks, bits, least, most):
+    assert all(least < per_parameter < most for per_parameter in ranks.run(held_memory, bits))
 
 
 def inside_a_wrapper():

@@ -13,7 +13,7 @@ from torch import nn
 import mxops
 
 from ranks import assert_same_on_all_ranks
-from support import ROOT
+from support import ROOT, output_of, run_python
 
 pytestmark = pytest.mark.slow
 RECIPES = dict(
@@ -51,6 +51,8 @@ def with_transformers(network, data, folder, steps):
     names = follow(
         "transformers", trainer=trainer, resume_from=f"{folder}/checkpoint-4" if steps > 4 else None
     )
+    if steps == 4:
+        trainer.train()  # once more, from the start
     return trainer.pop_callback(names["Compress"]).compression
 
 
@@ -113,7 +115,10 @@ def train_and_resume(library, folder):
         warnings.simplefilter("always")
         for steps in (4, 8):
             state = globals()[f"with_{library}"](network := Network(), data, folder, steps)
-            assert state.steps == steps and state.bytes_saved > 5 * state.bytes_sent > 0
+            has_trained_twice = library == "transformers"
+            assert (
+                state.steps == steps + 4 * has_trained_twice and state.bytes_saved > 5 * state.bytes_sent > 0
+            )
             assert_same_on_all_ranks([p.detach() for p in network.parameters()])
     return sum("mxops" in str(warning.message) for warning in caught)
 
@@ -122,4 +127,16 @@ def train_and_resume(library, folder):
 def test_a_recipe_compresses_and_resumes(library, own_ranks, tmp_path):
     if not importlib.util.find_spec(library):
         pytest.skip(f"needs {library}")
-    assert own_ranks(2).run(train_and_resume, library, str(tmp_path)) == [0, library != "transformers"]
+    assert own_ranks(2).run(train_and_resume, library, str(tmp_path)) == [0, 0]
+
+
+def test_the_accelerate_recipe_runs_in_one_process(tmp_path):
+    pytest.importorskip("accelerate")
+    program = f"""import accelerate, mxops, torch
+for resume_from in None, ".":
+    accelerator, model = accelerate.Accelerator(cpu=True), torch.nn.Linear(80, 80)
+    optimizer = torch.optim.Adam(model.parameters())
+    exec({RECIPES["accelerate"]!r})
+    accelerator.save_state(".")
+print(compression.bytes_sent)"""
+    assert output_of(run_python(program, cwd=tmp_path)).split() == ["0"]

@@ -10,7 +10,7 @@ import mxops
 from ranks import whole, wrapped
 
 each_kind = pytest.mark.parametrize("kind", ["ddp", "fsdp"])
-each_code = pytest.mark.parametrize("options", [{}, {"bits": 4}, {"threshold": 0.02}], ids=str)
+each_code = pytest.mark.parametrize("options", [{}, {"bits": 2}, {"threshold": 0.02}], ids=str)
 
 
 def loss_after_a_spike(kind, options, optimizer_name, spike):

@@ -353,7 +353,7 @@ def train_on_ranks(hybrid):
         optimizer.step()
         losses.append(loss.item())
     assert_same_on_all_ranks([p.data().handle for p in net.collect_params(".*weight").values()])
-    assert state.state_dict()["residuals"]
+    assert state.bytes_saved > state.bytes_sent
     return losses[-1] / losses[0]
 
 

@@ -151,10 +151,15 @@ int64_t Broadcasting::offset(int64_t position) const {
 }
 
 int main(int argc, char** argv) {
-  std::map<std::string, void (*)()> families{{"broadcast", test_broadcast}, {"dropout", test_dropout},
-                                             {"exchange", test_exchange},   {"exp", test_exp},
-                                             {"softmax", test_softmax},     {"sparse", test_sparse},
-                                             {"topk", test_topk},           {"two_bit", test_two_bit}};
+  std::map<std::string, void (*)()> families{{"broadcast", test_broadcast},
+                                             {"dropout", test_dropout},
+                                             {"exchange", test_exchange},
+                                             {"exp", test_exp},
+                                             {"softmax", test_softmax},
+                                             {"sparse", test_sparse},
+                                             {"topk", test_topk},
+                                             {"two_bit", test_two_bit},
+                                             {"scaled_code", test_scaled_code}};
 #ifndef TEST_CUDA
   families.insert({{"attention", test_attention},
                    {"multinomial", test_multinomial},

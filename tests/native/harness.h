@@ -20,6 +20,7 @@
 #include "kernel/product.h"
 #include "kernel/quantized.h"
 #include "kernel/rows.h"
+#include "kernel/scaled_code.h"
 #include "kernel/search.h"
 #include "kernel/softmax.h"
 #include "kernel/sort.h"
@@ -108,6 +109,7 @@ void test_broadcast();
 void test_dropout();
 void test_exchange();
 void test_exp();
+void test_scaled_code();
 void test_softmax();
 void test_sparse();
 void test_topk();

@@ -34,7 +34,9 @@ def test_complete_samples_run_and_their_assertions_hold(code, tmp_path, monkeypa
 
 def test_the_other_samples_make_up_a_distributed_program(tmp_path):
     parts = {page.stem: [code for code in samples(page) if not stands_alone(code)] for page in PAGES}
-    (join,), (compress, hook, checkpoint), (fastest, one_line) = map(parts.pop, ["security", "distributed", "README"])
+    (join,), (compress, hook, checkpoint), (fastest, one_line) = map(
+        parts.pop, ["security", "distributed", "README"]
+    )
     del (
         parts["trainers"],
         parts["quantize"],

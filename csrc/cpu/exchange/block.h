@@ -1,5 +1,5 @@
-// One block of 256 values in and out of the hook's 2-bit codes. Sums are taken in one fixed order, so the
-// bytes are the same for every instruction set.
+// A block of 256 values: loading and storing it, and the hook's 2-bit codes. Sums are taken in one fixed
+// order, so the bytes are the same for every instruction set.
 #pragma once
 
 #include <algorithm>
@@ -42,6 +42,34 @@ MXOPS_INLINE void for_block(F f) {
 #pragma GCC unroll 8
     for (int v = 0; v < Group / kLanes<float>; ++v) f(first + v * kLanes<float>, v);
   }
+}
+
+inline constexpr int64_t kAhead = 2 * kBlockValues;
+
+// Zeros follow the `count` values. Meanwhile it asks for a later block.
+template <class T>
+MXOPS_INLINE void load_block(const T* from, int count, float* to) {
+  T padded[kBlockValues];
+  if (count < kBlockValues) {
+    std::fill(std::copy_n(from, count, padded), padded + kBlockValues, T{});
+    from = padded;
+  }
+  for_block<16>([&](int i, int v) {
+    if (v == 0) prefetch(from + i, kAhead * sizeof(T));
+    store(to + i, load_floats(from + i));
+  });
+}
+
+// `produce(sink)` calls `sink(i, values)` for each vector of a block, of which `count` values are stored.
+template <class T, class F>
+MXOPS_INLINE void store_block(int count, T* to, F produce) {
+  T padded[kBlockValues];
+  T* place = count < kBlockValues ? padded : to;
+  produce([&](int i, Floats values) {
+    if (i % 16 == 0) prefetch(to + i, 2 * kAhead * sizeof(T));
+    store_floats(place + i, values);
+  });
+  if (count < kBlockValues) std::copy_n(padded, count, to);
 }
 
 // Value i goes to partial sum i % 32, and those are added as a tree.

@@ -4,14 +4,12 @@
 #include <cmath>
 #include <cstring>
 
-#include "cpu/exchange/rotated.h"
 #include "cpu/exchange/rows.h"
 
 namespace mxops::cpu {
 namespace {
 
 constexpr int64_t kGrain = 64;  // blocks
-constexpr int64_t kAhead = 2 * kBlockValues;
 
 // Shares out the segments' values by whole blocks, and calls `f(segment's index, first value, end)`.
 template <class F>
@@ -29,32 +27,6 @@ void for_segment_pieces(std::span<const Segment> segments, F f) {
   });
 }
 
-// Zeros follow the `count` values. Meanwhile it asks for a later block.
-template <class T>
-MXOPS_INLINE void load_block(const T* from, int count, float* to) {
-  T padded[kBlockValues];
-  if (count < kBlockValues) {
-    std::fill(std::copy_n(from, count, padded), std::end(padded), T{});
-    from = padded;
-  }
-  for_block<16>([&](int i, int v) {
-    if (v == 0) prefetch(from + i, kAhead * sizeof(T));
-    store(to + i, load_floats(from + i));
-  });
-}
-
-// `produce(sink)` calls `sink(i, values)` for each vector of a block, of which `count` values are stored.
-template <class T, class F>
-MXOPS_INLINE void store_block(int count, T* to, F produce) {
-  T padded[kBlockValues];
-  T* place = count < kBlockValues ? padded : to;
-  produce([&](int i, Floats values) {
-    if (i % 16 == 0) prefetch(to + i, 2 * kAhead * sizeof(T));
-    store_floats(place + i, values);
-  });
-  if (count < kBlockValues) std::copy_n(padded, count, to);
-}
-
 // One segment of some messages, read in the order of its blocks.
 class BlockReader {
  public:
@@ -70,13 +42,13 @@ class BlockReader {
   // Calls `f(i, values)` for each vector of block `index` in message `m`, over the divisor.
   template <class F>
   MXOPS_INLINE void read(int64_t m, int64_t index, F f) {
-    const int64_t offset = segment_.message_offset + index * core::block_bytes(code_);
+    const int64_t offset = segment_.block_offset(index);
     const uint32_t header = *messages_.at<uint32_t>(m, offset);
     has_read_non_finite_ |= header == core::kNonFinite;
     const bool is_whole = are_all_live_ && (index + 1) * kBlockValues <= segment_.count;
-    if (is_whole && code_ != Code::rotated) return unpack(*messages_.at<Block>(m, offset), shares(header), f);
+    if (is_whole) return unpack(*messages_.at<Block>(m, offset), shares(header), f);
     alignas(64) float values[kBlockValues];
-    read_into(m, index, offset, is_whole, values);
+    read_part(m, index, offset, values);
     for_block<32>([&](int i, int) { f(i, load(values + i)); });
   }
 
@@ -85,23 +57,18 @@ class BlockReader {
   }
 
  private:
-  const uint32_t* row_bits(int64_t m) const { return messages_.at<uint32_t>(m, segment_.rows_offset(code_)); }
+  const uint32_t* row_bits(int64_t m) const { return messages_.at<uint32_t>(m, segment_.rows_offset()); }
 
   MXOPS_INLINE Magnitudes shares(uint32_t header) const {
     const Magnitudes whole = core::read_header(header, code_ == Code::adaptive);
     return {whole.high / divisor_, whole.low / divisor_};
   }
 
-  MXOPS_HOT __attribute__((noinline)) void read_into(int64_t m, int64_t index, int64_t offset, bool is_whole,
+  MXOPS_HOT __attribute__((noinline)) void read_part(int64_t m, int64_t index, int64_t offset,
                                                      float* values) const {
     const uint32_t header = *messages_.at<uint32_t>(m, offset);
     if (header == 0) return void(std::fill_n(values, kBlockValues, 0.0f));
-    if (code_ == Code::rotated) {
-      unpack_and_rotate(*messages_.at<RotatedBlock>(m, offset), divisor_, values);
-    } else {
-      unpack(*messages_.at<Block>(m, offset), shares(header), [&](int i, Floats v) { store(values + i, v); });
-    }
-    if (is_whole) return;
+    unpack(*messages_.at<Block>(m, offset), shares(header), [&](int i, Floats v) { store(values + i, v); });
     LiveValues live;
     live.find(segment_, row_bits(m), index);
     if (!live.is_all()) live.keep(values, values);
@@ -180,7 +147,7 @@ class Encoder {
       : coding_(args.coding),
         segment_(segment),
         message_(args.message),
-        row_bits_(reinterpret_cast<const uint32_t*>(message_ + segment.rows_offset(coding_.code))),
+        row_bits_(reinterpret_cast<const uint32_t*>(message_ + segment.rows_offset())),
         are_all_live_(are_live(segment, row_bits_, begin, end)),
         received_(args.received, coding_.code, segment, begin, end, 1),
         senders_(args.received.count),
@@ -192,7 +159,7 @@ class Encoder {
   MXOPS_INLINE void encode(const T* gradient, int64_t first, bool is_silent) {
     const int64_t index = first / kBlockValues;
     const int length = min<int64_t>(kBlockValues, segment_.count - first);
-    out_ = message_ + segment_.message_offset + index * core::block_bytes(coding_.code);
+    out_ = message_ + segment_.block_offset(index);
     live_.find(segment_, are_all_live_ ? nullptr : row_bits_, index);
     if (is_silent || live_.count() == 0) return send_zeros();
     load_block(gradient + first, length, x_);
@@ -200,18 +167,14 @@ class Encoder {
   }
 
  private:
-  void send_zeros() const { std::memset(out_, 0, core::block_bytes(coding_.code)); }
-  void send_non_finite() const { std::memset(out_, 0xFF, core::block_bytes(coding_.code)); }
+  void send_zeros() const { std::memset(out_, 0, sizeof(Block)); }
+  void send_non_finite() const { std::memset(out_, 0xFF, sizeof(Block)); }
 
   MXOPS_HOT __attribute__((noinline)) void send(int64_t first, int length) {
     for (int64_t m = 0; m < senders_; ++m) received_.add(m, first / kBlockValues, x_);
     const uint32_t largest = largest_bits(x_);
     if (largest >= core::kInfinityBits) return send_non_finite();
-    if (core::is_silent(coding_.code, largest)) return send_zeros();
-    if (coding_.code == Code::rotated) {
-      const uint32_t seed = core::rotation_seed(coding_.salt, segment_.position, segment_.first + first);
-      return rotate_and_pack(x_, largest, seed, *reinterpret_cast<RotatedBlock*>(out_));
-    }
+    if (coding_.code == Code::adaptive && largest == 0) return send_zeros();
     float* const residual = segment_.residual + first;
     alignas(64) float masked[kBlockValues];
     if (!live_.is_all()) load_block(residual, length, masked), live_.keep(masked, masked);
@@ -257,8 +220,8 @@ class Encoder {
 template <class T>
 void encode(const ExchangeEncode& args) {
   const T* bucket = static_cast<const T*>(args.bucket);
-  // DDP discards the result for a parameter that no rank used, so nothing may be sent for it. The other codes
-  // see to that block by block. The threshold code pays out its residual there, as MXNet's does.
+  // DDP discards the result for a parameter that no rank used, so nothing may be sent for it. The adaptive
+  // code sees to that block by block. The threshold code pays out its residual there, as MXNet's does.
   const Scratch<bool> silent(args.segments.size());
   for (size_t s = 0; s < args.segments.size(); ++s) {
     const Segment& segment = args.segments[s];

@@ -21,7 +21,7 @@ MXOPS_INLINE bool is_zero(const T* values, int64_t count) {
 // A row is live if it is in any received message, or in this rank's gradient.
 template <class T>
 void mark_live_rows(const ExchangeEncode& args, const Segment& segment) {
-  const int64_t rows = segment.rows(), offset = segment.rows_offset(args.coding.code);
+  const int64_t rows = segment.rows(), offset = segment.rows_offset();
   if (rows == 0) return;
   const T* gradient = static_cast<const T*>(args.bucket) + segment.bucket_offset;
   const int64_t length = segment.row_length, lead = segment.lead();

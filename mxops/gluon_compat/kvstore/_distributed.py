@@ -18,7 +18,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from mxops.ddp._codes import Code, Kind, Round, Status
-from mxops.ddp._exchange import ThresholdExchange, all_gather, why_cut_off
+from mxops.ddp._exchange import WholeExchange, all_gather, why_cut_off
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.nesting import leaves_of
@@ -82,7 +82,7 @@ class DistributedStore(KVStore):
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self._group = _join(name)
-        self._exchanges: dict[tuple, ThresholdExchange] = {}
+        self._exchanges: dict[tuple, WholeExchange] = {}
         # For each weight that is known to be the same everywhere, the updater's table of states at that time.
         # Loading states replaces the table.
         self._agreed: dict[Any, object] = {}
@@ -206,7 +206,7 @@ class DistributedStore(KVStore):
         layout, code = (tuple(sizes), buffer.dtype, buffer.device), Code(Kind.THRESHOLD, threshold)
         if layout not in self._exchanges:
             entries = [Entry(position, size, exact=False) for position, size in enumerate(sizes)]
-            self._exchanges[layout] = ThresholdExchange(self._group, buffer, entries, code)
+            self._exchanges[layout] = WholeExchange(self._group, buffer, entries, code)
         for key, size in zip(keys, sizes, strict=True):
             held = self._residuals.get((key, 0))
             held = buffer.new_zeros(size) if held is None else held
@@ -216,5 +216,6 @@ class DistributedStore(KVStore):
         round = Round(code, buffer, residuals, Status(buffer.device), divisor=1)
         exchange = self._exchanges[layout]
         arrival = exchange.start(round)
-        exchange.finish(round)
+        exchange.send(round)
+        exchange.finish()
         arrival.wait()

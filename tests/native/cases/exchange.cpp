@@ -50,8 +50,8 @@ struct Rank {
     for (int64_t s = 0; s < shape.count; ++s) {
       float* held = static_cast<float*>(residual.data()) + s * shape.length;
       segments.push_back(
-          {s * shape.length, shape.length, bytes, false, held, shape.row_length, 256 * (s + 1), s});
-      bytes = segments[s].rows_offset(code) + 4 * ceil_div(segments[s].rows(), 32);
+          {s * shape.length, shape.length, bytes, false, held, shape.row_length, 256 * (s + 1)});
+      bytes = segments[s].rows_offset() + 4 * ceil_div(segments[s].rows(), 32);
     }
     segments.push_back({residual.size, kExact, bytes, true, nullptr});
     message.assign(bytes + kExact * size_of(dtype), 0x7B);
@@ -91,7 +91,7 @@ struct Rank {
                         bucket.data(),
                         received,
                         message.data(),
-                        {code, threshold, kReach, &kScale, 7},
+                        {code, threshold, kReach, &kScale},
                         other ? kRanks : 1,
                         &status,
                         other ? bucket.data() : nullptr});
@@ -109,17 +109,14 @@ struct Rank {
     for (int64_t first = 0, end; first < residual.size; first = end) {
       end = std::min(first + 256, (first / shape.length + 1) * shape.length);
       std::vector<int64_t> live;
-      double largest = 0, held = 0, squares = 0, errors = 0;
+      double largest = 0, held = 0, squares = 0;
       for (int64_t i = first; i < end; ++i) {
         if (!live_rows.contains(row(i))) continue;
         live.push_back(i);
         largest = std::max(largest, std::abs(fresh(i))), held = std::max(held, std::abs(before[i]));
-        squares += fresh(i) * fresh(i), errors += (got[i] - fresh(i)) * (got[i] - fresh(i));
+        squares += fresh(i) * fresh(i);
       }
-      if (code == Code::rotated) {
-        expect("exchange: the error of four bits", !std::isfinite(squares) || errors <= 0.03 * squares);
-        for (const int64_t i : live) want[i] = {std::isfinite(squares) ? got[i] : NAN};
-      } else if (squares != 0 || threshold) {
+      if (squares != 0 || threshold) {
         const bool is_stale =
             std::isfinite(squares) && held * kScale > kReach * std::max<double>(largest, threshold * kScale);
         std::vector<double> x;
@@ -136,7 +133,7 @@ struct Rank {
            [&](int64_t i) { return nonzero += std::abs(got[i]) > 0, want[i]; });
     expect("exchange: the count", status.values_sent == (threshold ? nonzero : 0));
     expect("exchange: nothing is lost", residual, [&](int64_t i) {
-      if (std::isnan(got[i]) || code == Code::rotated) return Want{before[i]};
+      if (std::isnan(got[i])) return Want{before[i]};
       return Want{before[i] + (fresh(i) - got[i]) / kLossScale,
                   1e-6 * (std::abs(before[i]) + std::abs(fresh(i)) + std::abs(got[i]))};
     });
@@ -178,7 +175,7 @@ void check(DType dtype, Code code, Shape shape, double size = 1, double last = 1
 
 void test_exchange() {
   for (const DType dtype : kFloats) {
-    for (const Code code : {Code::threshold, Code::adaptive, Code::rotated}) {
+    for (const Code code : {Code::threshold, Code::adaptive}) {
       for (const int64_t length : {1, 19, 256}) check(dtype, code, {1, length});
       check(dtype, code, {1, 600}, 1, INFINITY);
       check(dtype, code, {2, 1100, 96});
