@@ -34,7 +34,8 @@ void check_scaled(DType dtype, ScaledMatrix matrix, double size = 1, double last
     errors += std::pow((one[i] - values[i]) / size_at(i), 2), squares += std::pow(values[i] / size_at(i), 2);
   expect("scaled code: the error", errors <= 0.04 * squares);
   expect("scaled code: the mean", decoded(0, 2, values.data(), 3), [&](int64_t i) {
-    return Want{(values[i] + one[i] + other[i]) / 3, 32 * size_at(i) * std::max(epsilon(dtype), 1e-7)};
+    const double rounding = size_of(dtype) == 2 ? 0x1p-8 : 1e-6;  // of the two that were decoded alone
+    return Want{(values[i] + one[i] + other[i]) / 3, 32 * size_at(i) * rounding};
   });
 }
 
