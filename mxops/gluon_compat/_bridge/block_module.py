@@ -4,7 +4,7 @@ import keyword
 import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from mxops.gluon_compat import autograd
 from mxops.gluon_compat._arrays.tape import Variable, walk
+from mxops.gluon_compat._bridge.children import Child, _Layer, routed
 from mxops.gluon_compat._bridge.sharing import Lent, Link
 from mxops.gluon_compat._bridge.tracing import Trace
 from mxops.gluon_compat._core.context import Context, context_of
@@ -20,6 +21,7 @@ from mxops.gluon_compat._core.dtypes import NUMPY_TYPES
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import mapped, put_together, take_apart
 from mxops.gluon_compat._core.paths import PACKAGE, publish
+from mxops.gluon_compat._core.torch_operators import OnlyTorch
 from mxops.gluon_compat._graph.nodes import in_order
 from mxops.gluon_compat._operators.losses import tied
 from mxops.gluon_compat._operators.precision import as_in_torch
@@ -36,7 +38,8 @@ def to_torch(block: Block) -> torch.nn.Module:
 
     Its weights have the names that `save_parameters` gives them. Those with the grad_req 'null' are frozen,
     and running statistics and constants are buffers. `train()` and `eval()` take the place of autograd's
-    scopes. A HybridBlock runs as a graph, which `torch.compile` and `torch.export` can follow.
+    scopes. Each child block is a submodule, which can be called, hooked, set to its own mode or replaced.
+    Until then, a HybridBlock runs as a graph, which `torch.compile` and `torch.export` can follow.
     """
     if not isinstance(block, Block):
         raise TypeError(f"to_torch: expected a Gluon Block, got {type(block).__name__}")
@@ -85,10 +88,6 @@ def _identifier(name: str) -> str:
     """torch's compilers write these names into code."""
     name = re.sub(r"\W", "_", name, flags=re.ASCII) or "weight"
     return f"{name}_" if keyword.iskeyword(name) else name
-
-
-class _Layer(torch.nn.Module):
-    """Holds the weights of one child block."""
 
 
 class _Graphs:
@@ -168,8 +167,26 @@ def _as_tensor(value: Any) -> Any:
     return value._dense().detach()
 
 
+def _with_autocast(run: Callable[..., Any], args: Sequence[Any]) -> Any:
+    device = next((kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)), None)
+    if device is None:
+        return run(args, None)
+    narrow = torch.get_autocast_dtype(device)
+    with torch.autocast(device, enabled=False):  # the operators do the casting
+        return run(args, narrow)
+
+
+def _on_arrays(ctx: Context, narrow: torch.dtype | None, module: torch.nn.Module) -> Callable[..., Any]:
+    def forward(*arrays: Any) -> Any:
+        with torch.autocast(ctx._device.type, narrow, enabled=narrow is not None):
+            return mapped(lambda value: _as_array(value, ctx), module(*mapped(_as_tensor, arrays)))
+
+    return forward
+
+
 class BlockModule(torch.nn.Module):
     _is_numpy = False  # whether the block is written for mx.np
+    _is_routing = False
 
     def __init__(self, block: Block) -> None:
         super().__init__()
@@ -179,6 +196,7 @@ class BlockModule(torch.nn.Module):
         self._block, self._is_graph = block, _is_graph(block)
         self._is_numpy = modes.numpy_arrays or any(p._data and p._data[0]._is_numpy for p in paths.values())
         self._links: dict[Parameter, Link] = {}
+        self._add_layers(self, block, {})
         states, ignored = _states_and_ignored(block)
         places: dict[Parameter, list[tuple[str, ...]]] = {}
         for path, parameter in paths.items():
@@ -192,25 +210,54 @@ class BlockModule(torch.nn.Module):
                 self._links[parameter].follow_parameter(parameter)
             places.setdefault(parameter, []).append(self._register(path, self._links[parameter].tensor))
         self._places = list(places.values())  # the paths of each link's tensor
+        self._note_children()
+        self._lend_runner()
         self._forget_graphs()
         self.register_state_dict_pre_hook(BlockModule._renew_links)
         self.register_load_state_dict_pre_hook(BlockModule._renew_links)
         self.register_load_state_dict_post_hook(BlockModule._take_over_tensors)
 
-    def _register(self, path: str, tensor: Tensor) -> tuple[str, ...]:
+    @staticmethod
+    def _free_name(owner: torch.nn.Module, name: str, may_be: Callable[[Any], bool]) -> str:
         """A name that torch's modules have a use for, such as `train`, gains an underscore."""
-        *parents, last = map(_identifier, path.split("."))
+        name = _identifier(name)
+        while hasattr(owner, name) and not may_be(getattr(owner, name)):
+            name += "_"
+        return name
+
+    def _add_layers(self, owner: torch.nn.Module, block: Block, made: dict[Block, _Layer]) -> None:
+        for key, child in block._children.items():
+            name = self._free_name(owner, key, lambda found: isinstance(found, _Layer))
+            if not hasattr(owner, name):
+                owner.add_module(name, made.get(child) or _Layer().train(owner.training))
+            layer = made.setdefault(child, getattr(owner, name))
+            vars(layer).update(_block=child, _kind=type(child).__name__)
+            self._add_layers(layer, child, made)
+
+    def _note_children(self) -> None:
+        self._submodules = [
+            Child(parent, name, layer, vars(layer).get("_block"))
+            for parent in self.modules()
+            for name, layer in parent._modules.items()
+            if isinstance(layer, _Layer)
+        ]
+
+    def _lend_runner(self) -> None:
+        for child in self._submodules:
+            if child.block is not None:
+                child.layer._run = self._run_child
+
+    def _register(self, path: str, tensor: Tensor) -> tuple[str, ...]:
+        *parents, last = path.split(".")
         owner: torch.nn.Module = self
         place = []
-        for name in parents:
-            while hasattr(owner, name) and not isinstance(getattr(owner, name), _Layer):
-                name += "_"
+        for key in parents:
+            name = self._free_name(owner, key, lambda found: isinstance(found, _Layer))
             if not hasattr(owner, name):
                 owner.add_module(name, _Layer())
             owner = getattr(owner, name)
             place.append(name)
-        while hasattr(owner, last):
-            last += "_"
+        last = self._free_name(owner, last, lambda found: found is tensor)
         if isinstance(tensor, torch.nn.Parameter):
             owner.register_parameter(last, tensor)
         else:
@@ -223,14 +270,23 @@ class BlockModule(torch.nn.Module):
     # Sharing
 
     def _owner(self, place: tuple[str, ...]) -> Any:
+        """None if a module of the user's has taken its place."""
         owner: Any = self
         for name in place[:-1]:
-            owner = getattr(owner, name)
+            owner = getattr(owner, name, None)
+            if not isinstance(owner, _Layer):
+                return None
         return owner
 
     def _weights(self) -> list[Tensor]:
         """Looked up afresh, since `functional_call` and the compilers put others in their places."""
-        return [getattr(self._owner(places[0]), places[0][-1]) for places in self._places]
+        return [self._weight(*pair) for pair in zip(self._links.values(), self._places, strict=True)]
+
+    def _weight(self, link: Link, places: Sequence[tuple[str, ...]]) -> Tensor:
+        for place in places:
+            if (owner := self._owner(place)) is not None:
+                return getattr(owner, place[-1])
+        return link.tensor
 
     def _forget_graphs(self) -> None:
         self._graphs = _Graphs(self._block, [parameter.name for parameter in self._links], self._is_numpy)
@@ -244,7 +300,8 @@ class BlockModule(torch.nn.Module):
         for link, tensor, places in zip(self._links.values(), self._weights(), self._places, strict=True):
             link.tensor = tensor
             for place in places[1:]:
-                setattr(self._owner(place), place[-1], tensor)
+                if (owner := self._owner(place)) is not None:
+                    setattr(owner, place[-1], tensor)
         self._renew_links()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> "BlockModule":
@@ -275,6 +332,10 @@ class BlockModule(torch.nn.Module):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        if "_submodules" not in state:  # in a pickle of 0.1.0, layers only held weights
+            self._add_layers(self, self._block, {})
+            self._note_children()
+        self._lend_runner()
         for (parameter, link), tensor in zip(self._links.items(), self._weights(), strict=True):
             link.tensor = tensor
             link.follow_parameter(parameter)
@@ -283,12 +344,12 @@ class BlockModule(torch.nn.Module):
     # Running
 
     def forward(self, *args: Any) -> Any:
-        device = next((kind for kind in ("cpu", "cuda") if torch.is_autocast_enabled(kind)), None)
-        if device is None:
-            return self._run(args, None)
-        narrow = torch.get_autocast_dtype(device)
-        with torch.autocast(device, enabled=False):  # the operators do the casting
-            return self._run(args, narrow)
+        return _with_autocast(self._run, args)
+
+    def _run_child(self, layer: _Layer, args: Sequence[Any]) -> Any:
+        if not self._is_routing:
+            self._renew_links()
+        return _with_autocast(partial(self._run_eagerly, layer=layer), args)
 
     def _run(self, args: Sequence[Any], narrow: torch.dtype | None) -> Any:
         is_compiling = torch.compiler.is_compiling()
@@ -296,9 +357,14 @@ class BlockModule(torch.nn.Module):
             self._renew_links()
         leaves, outline = take_apart(args)
         constants = [None if isinstance(leaf, Tensor) else leaf for leaf in leaves]
-        has_graph = self._is_graph and all(constant is None for constant in constants)
+        is_changed = any(child.is_changed() for child in self._submodules)
+        has_graph = self._is_graph and not is_changed and all(constant is None for constant in constants)
         if not (has_graph or torch.compiler.is_exporting()):
-            return self._run_eagerly(args, self._weights(), narrow)
+            return self._run_eagerly(args, narrow)
+        if is_changed:
+            raise NotImplementedError(
+                "to_torch: it cannot be exported while a submodule is replaced, hooked or in another mode"
+            )
         graphs = self._graphs
         name = _trace_name(graphs, constants, outline, self.training, torch.is_grad_enabled(), narrow)
         if not is_compiling and name in graphs.unchecked:
@@ -310,7 +376,7 @@ class BlockModule(torch.nn.Module):
                 f"{type(self._block).__name__} cannot be exported, since it does not run on symbols as a "
                 f"HybridBlock does ({graphs.faults[name]})"
             )
-        return self._run_eagerly(args, self._weights(), narrow)
+        return self._run_eagerly(args, narrow)
 
     def _run_graph(self, name: str, args: Sequence[Any], weights: list[Tensor]) -> Any:
         graphs = self._graphs
@@ -322,28 +388,54 @@ class BlockModule(torch.nn.Module):
             function = getattr(graphs, _function_name(graphs, name, *arguments))
         else:
             function = trace.for_shapes_of(arguments)
-        before = modes.training, modes.numpy_shapes
+        before = modes.training, modes.numpy_shapes, modes.follows_torch_loss
         modes.training, modes.numpy_shapes = self.training, modes.numpy_shapes or self._is_numpy
+        modes.follows_torch_loss = True
         try:
-            if arguments and arguments[0].is_cuda:
-                with context_of(arguments[0].device):  # for the constants that the graph creates
+            with OnlyTorch() if torch.compiler.is_exporting() else nullcontext():
+                if arguments and arguments[0].is_cuda:
+                    with context_of(arguments[0].device):  # for the constants that the graph creates
+                        results = function(*arguments)
+                else:
                     results = function(*arguments)
-            else:
-                results = function(*arguments)
         finally:
-            modes.training, modes.numpy_shapes = before
+            modes.training, modes.numpy_shapes, modes.follows_torch_loss = before
         return put_together([result.contiguous() for result in results], trace.outline)
 
     @torch.compiler.disable
-    def _run_eagerly(self, args: Sequence[Any], weights: list[Tensor], narrow: torch.dtype | None) -> Any:
-        own_arrays = {parameter: parameter._data for parameter in self._links}
-        ctx = next((arrays[0]._ctx for arrays in own_arrays.values()), Context("cpu"))
+    def _run_eagerly(
+        self,
+        args: Sequence[Any],
+        narrow: torch.dtype | None,
+        weights: list[Tensor] | None = None,
+        layer: _Layer | None = None,
+    ) -> Any:
+        """The whole block, or that of one layer."""
+        block: Block = self._block if layer is None else vars(layer)["_block"]
+        was_routing = self._is_routing
+        if was_routing:  # all are lent already, but this layer's hooks may have changed its own
+            own, pairs = set(block._reg_params.values()), zip(self._links.items(), self._places, strict=True)
+            lent = {p: self._weight(link, places) for (p, link), places in pairs if p in own}
+        else:
+            lent = dict(zip(self._links, weights or self._weights(), strict=True))
+        own_arrays = {parameter: parameter._data for parameter in lent}
+        ctx = next((parameter._data[0]._ctx for parameter in self._links), Context("cpu"))
+        through = partial(_on_arrays, ctx, narrow)
         try:
-            with ctx, autograd._Scope(torch.is_grad_enabled(), self.training), self._graphs.modes(narrow):
-                for (parameter, arrays), tensor in zip(own_arrays.items(), weights, strict=True):
-                    parameter._data = Lent([_as_array(tensor, arrays[0]._ctx)])
-                return mapped(_as_tensor, self._block(*mapped(lambda value: _as_array(value, ctx), args)))
+            with (
+                ctx,
+                autograd._Scope(torch.is_grad_enabled(), (self if layer is None else layer).training),
+                self._graphs.modes(narrow),
+                switched(follows_torch_loss=True),
+                nullcontext() if was_routing else routed(_blocks(self._block), self._submodules, through),
+            ):
+                self._is_routing = True
+                for parameter, tensor in lent.items():
+                    parameter._data = Lent([_as_array(tensor, own_arrays[parameter][0]._ctx)])
+                run = block if layer is None else partial(type(block).forward, block)
+                return mapped(_as_tensor, run(*mapped(lambda value: _as_array(value, ctx), args)))
         finally:
+            self._is_routing = was_routing
             for parameter, arrays in own_arrays.items():
                 parameter._data = arrays
 
@@ -359,7 +451,7 @@ class BlockModule(torch.nn.Module):
             except Exception as error:
                 return error
 
-        on_arrays = shapes_from(partial(self._run_eagerly, narrow=narrow))
+        on_arrays = shapes_from(lambda inputs, weights: self._run_eagerly(inputs, narrow, weights))
         if isinstance(on_arrays, Exception):  # the inputs are at fault, or only the graph can take them
             return
         graphs, on_symbols = self._graphs, shapes_from(partial(self._run_graph, name))
@@ -369,4 +461,4 @@ class BlockModule(torch.nn.Module):
             setattr(graphs, name, None)
 
 
-publish(PACKAGE, to_torch, BlockModule, _Layer, Lent, Link)
+publish(PACKAGE, to_torch, BlockModule, Lent, Link)

@@ -13,6 +13,7 @@ class _Modes(threading.local):
     numpy_arrays = False  # whether Gluon makes the arrays of mx.np
     # Whether `nd` and `sym` take those of mx.np as well, so that a layer is written once for both.
     mixes_kinds = False
+    follows_torch_loss = False  # whether output layers pass on the gradient that they get, as under to_torch
     bulk_size = 0  # of mx.engine
     precision: Any = None  # the rules of mixed precision. On the class, they hold in every thread.
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._export.torch_operators import OnlyTorch
+from mxops.gluon_compat._core.torch_operators import OnlyTorch
 from mxops.gluon_compat._graph.nodes import Entry, copy_graph, in_order
 from mxops.gluon_compat._operators.table import OPERATORS, Operator
 

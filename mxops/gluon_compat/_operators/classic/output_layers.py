@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.checks import floating, has_rank, has_shape, same_dtype
 from mxops.gluon_compat._operators.classic._running import move_average
@@ -37,6 +38,17 @@ def _with_gradient(data: Tensor, prediction: Tensor, gradient: _Gradient) -> Ten
     """`prediction`, from which `data` gets `gradient(prediction, head gradient)`."""
     floating(data)
     return _WithGradient.apply(data, prediction.detach(), gradient) if data.requires_grad else prediction
+
+
+def _predicting(data: Tensor, predict: Callable[[Tensor], Tensor], gradient: _Gradient) -> Tensor:
+    if modes.follows_torch_loss:
+        floating(data)
+        return predict(data)
+    return _with_gradient(data, predict(data.detach()), gradient)
+
+
+def _unchanged(data: Tensor) -> Tensor:
+    return data
 
 
 def _is_target(scores: Tensor, label: Tensor) -> Tensor:
@@ -108,13 +120,11 @@ def softmax_output(
         errors = scores - label if label.shape == scores.shape else from_classes(scores.reshape(grouped))
         return errors.reshape(scores.shape) * (head * grad_scale if out_grad else grad_scale)
 
-    return _with_gradient(
-        data, softmax_along(data.detach().reshape(grouped), 1).reshape(data.shape), gradient
-    )
+    return _predicting(data, lambda x: softmax_along(x.reshape(grouped), 1).reshape(x.shape), gradient)
 
 
 def _regression(
-    data: Tensor, prediction: Tensor, label: Tensor, scale: float, by_sign: bool = False
+    data: Tensor, predict: Callable[[Tensor], Tensor], label: Tensor, scale: float, by_sign: bool = False
 ) -> Tensor:
     same_dtype(data, label)
     if label.shape[:1] != data.shape[:1] or label.numel() != data.numel():
@@ -127,7 +137,7 @@ def _regression(
             errors = (errors > 0).to(errors.dtype) * 2 - 1
         return errors * (scale / math.prod(target.shape[1:]))
 
-    return _with_gradient(data, prediction, gradient)
+    return _predicting(data, predict, gradient)
 
 
 def _regression_label_shape(attributes: Attributes, data: Shape) -> dict[str, Shape]:
@@ -137,19 +147,19 @@ def _regression_label_shape(attributes: Attributes, data: Shape) -> dict[str, Sh
 @_loss("LinearRegressionOutput", "_sparse_LinearRegressionOutput", shapes=_regression_label_shape)
 def linear_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The data, with the gradient of half of each sample's mean squared error."""
-    return _regression(data, data, label, grad_scale)
+    return _regression(data, _unchanged, label, grad_scale)
 
 
 @_loss("LogisticRegressionOutput", "_sparse_LogisticRegressionOutput", shapes=_regression_label_shape)
 def logistic_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The sigmoid, with the gradient of each sample's mean cross-entropy."""
-    return _regression(data, data.detach().sigmoid(), label, grad_scale)
+    return _regression(data, torch.sigmoid, label, grad_scale)
 
 
 @_loss("MAERegressionOutput", "_sparse_MAERegressionOutput", shapes=_regression_label_shape)
 def mae_regression_output(data: Tensor, label: Tensor, *, grad_scale: float = 1.0) -> Tensor:
     """The data, with the gradient of each sample's mean absolute error."""
-    return _regression(data, data, label, grad_scale, by_sign=True)
+    return _regression(data, _unchanged, label, grad_scale, by_sign=True)
 
 
 @_loss("SVMOutput", shapes=_class_label_shape)
@@ -172,7 +182,7 @@ def svm_output(
         slopes = shortfall.sign() if use_linear else 2 * shortfall
         return (slopes * signs * -regularization_coefficient).reshape(scores.shape)
 
-    return _with_gradient(data, data, gradient)
+    return _predicting(data, _unchanged, gradient)
 
 
 @_loss("MakeLoss")
