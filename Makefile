@@ -53,6 +53,7 @@ names: build
 record: .venv/mxnet/installed
 	.venv/mxnet/bin/python tools/record.py $(FAMILIES)
 	$(if $(FAMILIES),,.venv/mxnet/bin/python tools/mxnet_pickles.py)
+	$(if $(FAMILIES),,.venv/mxnet/bin/python tools/optimized_checkpoints.py)
 
 .venv/mxnet/installed:
 	$(PYTHON) -m venv .venv/mxnet

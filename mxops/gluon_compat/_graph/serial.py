@@ -8,6 +8,7 @@ from typing import Any
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
+from mxops.gluon_compat._graph.optimized import Unfolder
 from mxops.gluon_compat._operators.table import HINTS, INPUT_ERRORS, OPERATORS
 
 _VERSION = 10901
@@ -68,7 +69,7 @@ def _field(item: Any, key: str, kind: type, default: Any = None) -> Any:
 class _Reader:
     def __init__(self, version: int, numpy_shapes: bool) -> None:
         self.version, self.numpy_shapes = version, numpy_shapes
-        self.spare_results = MAX_RESULTS
+        self.spare_results, self.unfolder = MAX_RESULTS, Unfolder()
 
     def graph(self, graph: Any, depth: int) -> list[Entry]:
         if depth > _MAX_NESTING:
@@ -118,6 +119,9 @@ class _Reader:
             if modes.numpy_shapes and not self.numpy_shapes and "__shape__" in text:
                 text["__shape__"] = re.sub(r"\b0\b", "-1", text["__shape__"])  # either means "unknown"
             return Node(None, name, text)
+        if self.unfolder.takes(kind, inputs):
+            fused = [self.graph(inner, depth + 1) for inner in _field(item, "subgraphs", list, [])]
+            return self.unfolder.node(kind, name, text, inputs, fused)
         if kind.startswith("_sample_") and not inputs and f"_random_{kind[8:]}" in OPERATORS:
             kind = f"_random_{kind[8:]}"  # until 0.11; the name now takes its parameters as arrays
         if (op := OPERATORS.get(_RETIRED.get(kind, kind)) or OPERATORS.get(f"_contrib_{kind}")) is None:

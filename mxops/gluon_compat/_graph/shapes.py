@@ -87,7 +87,7 @@ class _Solver:
     def fix(self, known: Shapes, entry: Entry, shape: Shape, user: Node) -> None:
         """Hands a shape back to the variable or constant that an entry is made from."""
         path = [entry]
-        while path[-1] not in known and (op := path[-1][0].op) and op.keeps_shape:
+        while path[-1] not in known and (op := path[-1][0].op) and (op.keeps_shape or op.keeps_first_shape):
             path.append(path[-1][0].inputs[0])
         source = path[-1][0]
         if path[-1] in known or not (source.op is None or source in self.partial):

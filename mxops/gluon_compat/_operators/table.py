@@ -46,6 +46,8 @@ class Operator:
     dtypes: Callable[[Attributes, torch.dtype], Mapping[str, torch.dtype]] | None = None
     # Whether the inputs and the result all have one shape, so that any of them gives the others.
     keeps_shape: bool = False
+    # Whether that holds only of the first input and the result.
+    keeps_first_shape: bool = False
     # Inputs whose dtype is their own affair, and those of them that have to hold integers.
     free_inputs: Sequence[str] = ()
     integer_inputs: Sequence[str] = ()

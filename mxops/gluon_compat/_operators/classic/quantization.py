@@ -88,7 +88,7 @@ def quantize_v2(
     return _quantize(data, ends[:1], ends[1:], dtype, _TOP_LEVELS[dtype])
 
 
-@operator("_contrib_dequantize", result_dtypes=torch.float32, **_RANGES)
+@operator("_contrib_dequantize", keeps_first_shape=True, result_dtypes=torch.float32, **_RANGES)
 def dequantize(
     data: Tensor, min_range: Tensor, max_range: Tensor, *, out_type: Literal["float32"] = "float32"
 ) -> Tensor:
