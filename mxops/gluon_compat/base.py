@@ -12,10 +12,12 @@ from mxops.gluon_compat._core.errors import MXNetError, NotImplementedForSymbol,
 
 __all__ = [
     "MXNetError",
+    "NDArrayHandle",
     "NotImplementedForSymbol",
     "NotSupportedForSparseNDArray",
     "c_array",
     "c_str",
+    "check_call",
     "classproperty",
     "data_dir",
     "data_dir_default",
@@ -35,6 +37,7 @@ __all__ = [
 string_types = (str,)
 mx_real_t = np.float32
 long = int
+NDArrayHandle = ctypes.c_void_p
 mx_int, mx_uint, mx_int64, mx_float = ctypes.c_int, ctypes.c_uint, ctypes.c_int64, ctypes.c_float
 
 
@@ -45,6 +48,11 @@ def data_dir_default() -> str:
 def data_dir() -> str:
     """Where models and data sets are kept."""
     return os.environ.get("MXNET_HOME", data_dir_default())
+
+
+def check_call(ret: int) -> None:
+    if ret:
+        raise MXNetError(f"a C function returned {ret}")
 
 
 def py_str(text: bytes) -> str:

@@ -8,6 +8,8 @@ import pytest
 
 import mxops.gluon_compat as mx
 
+from support import in_own_namespace, output_of, run
+
 
 def python(folder, *arguments, **files):
     for name, source in files.items():
@@ -99,3 +101,41 @@ def test_missing_names_are_reported_by_their_mxnet_names():
         _ = mx.nd.contrib.absent
     with pytest.raises(AttributeError, match=r"mxnet\.rtc"):
         _ = mx.rtc
+
+
+def test_mxnets_own_launcher(tmp_path):
+    """It starts one command in every role. The scheduler lasts as long as the workers, on its own address."""
+    (tmp_path / "train.py").write_text(
+        """import pathlib, mxnet as mx
+store, total = mx.kv.create("dist_sync"), mx.nd.zeros(1)
+store.init(0, total), store.pushpull(0, mx.nd.ones(1) + store.rank, total)
+rows = [row.split() for table in pathlib.Path("/proc/net").glob("tcp*") for row in open(table)]
+print(store.rank, total.asscalar(), *{row[1].split(":")[0] for row in rows if row[3] == "0A"})
+"""
+    )
+    start = f"{sys.executable} -m mxops.gluon_compat train.py"
+    script = f"for role in worker server worker; do DMLC_ROLE=$role {start} & done; "
+    script += f"DMLC_ROLE=scheduler {start} && echo end"
+    settings = {"DMLC_PS_ROOT_URI": "127.0.0.1", "DMLC_PS_ROOT_PORT": 9091, "DMLC_NUM_WORKER": 2}
+    command = [*in_own_namespace("net", "ip link set lo up"), "sh", "-c", script]
+    lines = output_of(run(command, cwd=tmp_path, GLOO_SOCKET_IFNAME="lo", **settings)).splitlines()
+    lines = [line for line in lines if not line.startswith("[")]
+    assert sorted(lines[:2]) == ["0 3.0 0100007F", "1 3.0 0100007F"] and lines[2:] == ["end"]
+
+
+def test_what_programs_took_for_granted(tmp_path):
+    """Its first lines give this Python the start method that 3.14 has by default."""
+    program = """
+        import multiprocessing, multiprocessing.context as contexts
+        contexts._default_context._default_context = contexts._concrete_contexts["forkserver"]
+        import mxnet as mx
+        from mxnet.base import NDArrayHandle, check_call
+        from mxnet.contrib.tensorboard import LogMetricsCallback
+        from mxnet.test_utils import get_cifar10, get_mnist_ubyte, get_zip_data
+        assert multiprocessing.pool and multiprocessing.queues and multiprocessing.synchronize
+        data = mx.gluon.data.ArrayDataset(mx.nd.arange(8)).transform(lambda x: 2 * x)
+        total = sum(batch.sum() for batch in mx.gluon.data.DataLoader(data, 4, num_workers=1))
+        print(total.astype(mx.nd.zeros(1, dtype="int32")).asnumpy())
+    """
+    done = python(tmp_path, "-m", "mxops.gluon_compat", "program.py", program=program)
+    assert done.stdout == "[56]\n", done.stderr

@@ -3,6 +3,7 @@
 import importlib
 import importlib.abc
 import importlib.util
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -84,7 +85,13 @@ def install() -> None:
     if _MXNET_FINDER not in sys.meta_path:
         sys.meta_path[:0] = [_MXNET_FINDER, GluonCVFinder()]
     restore_numpy_names()
+    for part in "pool", "queues", "synchronize":  # programs rely on MXNet's having imported them
+        importlib.import_module(f"multiprocessing.{part}")
     if STAND_IN_FOLDER not in sys.path:
         sys.path.insert(0, STAND_IN_FOLDER)
     # GluonTS writes this name into a saved predictor, and reads back no other.
     importlib.import_module("mxnet.context").Context.__module__ = "mxnet.context"
+    if (role := os.environ.get("DMLC_ROLE")) in ("scheduler", "server"):
+        if role == "scheduler":
+            importlib.import_module(f"{PACKAGE}.kvstore._launcher").schedule()
+        sys.exit()  # only workers run the program

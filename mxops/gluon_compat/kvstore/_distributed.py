@@ -22,6 +22,7 @@ from mxops.ddp._exchange import WholeExchange, all_gather, why_cut_off
 from mxops.ddp._layout import Entry
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.nesting import leaves_of
+from mxops.gluon_compat.kvstore import _launcher
 from mxops.gluon_compat.kvstore._rows import Rows, from_rows, sum_rows
 from mxops.gluon_compat.kvstore.kvstore import ByKey, Key, KVStore, Update, _copy
 from mxops.gluon_compat.ndarray._array import NDArray, wrap
@@ -38,14 +39,18 @@ def _leave() -> None:
 
 def _join(name: str) -> dist.ProcessGroup:
     if not dist.is_initialized():
-        if missing := [variable for variable in _TORCHRUN_VARIABLES if variable not in os.environ]:
+        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
+        backend = "cpu:gloo,cuda:nccl" if has_nccl else "gloo"
+        if not (missing := [variable for variable in _TORCHRUN_VARIABLES if variable not in os.environ]):
+            dist.init_process_group(backend)
+        elif _launcher.role() == "worker":
+            _launcher.join(backend)
+        else:
             raise MXNetError(
                 f"the store '{name}' needs workers, and {', '.join(missing)} are not set. Start the program "
-                "with `torchrun --nproc-per-node=N -m mxops.gluon_compat SCRIPT`, or call "
-                "torch.distributed.init_process_group first."
+                "with `torchrun --nproc-per-node=N -m mxops.gluon_compat SCRIPT` or MXNet's launcher, "
+                "or call torch.distributed.init_process_group first."
             )
-        has_nccl = torch.cuda.is_available() and dist.is_nccl_available()
-        dist.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo")
         atexit.register(_leave)
     assert dist.group.WORLD is not None
     return dist.group.WORLD

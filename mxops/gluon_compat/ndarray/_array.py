@@ -113,7 +113,7 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
         return self if context is self._ctx or context == self._ctx else self.copyto(context)
 
     def astype(self, dtype: Any, copy: bool = True) -> "NDArray":
-        dtype = torch_dtype(dtype)
+        dtype = torch_dtype(dtype.dtype if isinstance(dtype, NDArray) else dtype)
         return self._copy(self._ctx, dtype) if copy or dtype is not self._tensor.dtype else self
 
     def tostype(self, stype: str) -> "NDArray":

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 import platform
+import zipfile
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -22,8 +23,11 @@ __all__ = [
     "discard_stderr",
     "download",
     "environment",
+    "get_cifar10",
     "get_mnist",
     "get_mnist_iterator",
+    "get_mnist_ubyte",
+    "get_zip_data",
     "has_tvm_ops",
     "is_aarch64_run",
     "is_cd_run",
@@ -81,6 +85,31 @@ def get_mnist() -> dict[str, np.ndarray]:
         arrays[f"{part}_data"] = images.asnumpy().transpose(0, 3, 1, 2).astype(np.float32) / 255
         arrays[f"{part}_label"] = labels.astype(np.int8)
     return arrays
+
+
+def _require_files(*paths: str) -> None:
+    if missing := [path for path in paths if not os.path.exists(path)]:
+        raise FileNotFoundError(
+            f"MXNet's server for this data is gone; put {', '.join(missing)} there yourself"
+        )
+
+
+def get_mnist_ubyte() -> None:
+    """Checks that MNIST's four unpacked files are in the folder `data`."""
+    kinds = "images-idx3", "labels-idx1"
+    _require_files(*(f"data/{part}-{kind}-ubyte" for part in ("train", "t10k") for kind in kinds))
+
+
+def get_cifar10() -> None:
+    """Checks that CIFAR-10's records and lists are in the folder `data/cifar`."""
+    _require_files(*(f"data/cifar/{part}.{kind}" for part in ("train", "test") for kind in ("rec", "lst")))
+
+
+def get_zip_data(data_dir: str, url: str, data_origin_name: str) -> None:
+    """Downloads and unpacks an archive, unless it is there already."""
+    if not os.path.exists(path := os.path.join(data_dir, data_origin_name)):
+        with zipfile.ZipFile(download(url, data_origin_name, data_dir)) as archive:
+            archive.extractall(os.path.dirname(path))
 
 
 def get_mnist_iterator(

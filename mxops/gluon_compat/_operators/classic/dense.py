@@ -88,6 +88,7 @@ def sparse_embedding(
     output_dim: int,
     dtype: torch.dtype = torch.float32,
     sparse_grad: bool = False,
+    deterministic: bool = False,
 ) -> Tensor:
     """`Embedding` with a gradient that is always row-sparse."""
     return embedding(data, weight, input_dim=input_dim, output_dim=output_dim, sparse_grad=True)

@@ -77,10 +77,14 @@ def _serve(
 
 class _Worker:
     def __init__(self, dataset: Any, batchify_fn: Callable[..., Any]) -> None:
-        self.tasks: multiprocessing.Queue[_Task] = multiprocessing.Queue()  # unlike a pipe, it never blocks
+        # MXNet's programs have no guard around their bodies, so they need a fork unless they chose otherwise.
+        context: Any = multiprocessing.get_context(
+            multiprocessing.get_start_method(allow_none=True) or "fork"
+        )
+        self.tasks: multiprocessing.Queue[_Task] = context.Queue()  # unlike a pipe, it never blocks
         self.tasks.cancel_join_thread()
         self.results, sender = multiprocessing.Pipe(duplex=False)
-        self.process = multiprocessing.Process(
+        self.process = context.Process(
             target=_serve,
             args=(dataset, batchify_fn, self.tasks, sender, (modes.numpy_shapes, modes.numpy_arrays)),
             daemon=True,
