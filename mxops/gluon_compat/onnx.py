@@ -10,12 +10,19 @@ import numpy as np
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat._export.exporting import convert
+from mxops.gluon_compat._export.portable.table import REFUSED
+from mxops.gluon_compat._operators.table import OPERATORS
 
-__all__ = ["export_model"]
+__all__ = ["export_model", "get_operator_support"]
 
 
 def _is_size(size: Any) -> TypeGuard[int]:
     return isinstance(size, int | np.integer) and bool(size > 0)
+
+
+def get_operator_support(opset_version: int | None = None) -> list[str]:
+    """The operators that `export_model` writes. It always writes opset 18."""
+    return sorted({op.name for op in OPERATORS.values() if op not in REFUSED})
 
 
 def export_model(
@@ -35,13 +42,13 @@ def export_model(
     """`python -m mxops convert`, for a symbol and a dict or for the names of their files.
 
     Shapes and types go in the order of `sym.list_inputs()`. An axis stays free if `dynamic_input_shapes` has
-    None, a name or -1 for it. The file always holds shapes.
+    None, a name or -1 for it; `dynamic` alone frees each first axis. The file always holds shapes.
     """
     checkpoint = Checkpoint(sym, params)
     shapes = (in_shapes if input_shape is None else input_shape) or []
     types = in_types if input_type is None else input_type
     types = types if isinstance(types, list | tuple) else [types] * len(checkpoint.inputs)
-    patterns = dynamic_input_shapes if dynamic or dynamic_input_shapes else shapes
+    patterns = dynamic_input_shapes or [(None, *shape[1:]) if dynamic else shape for shape in shapes]
     for name, given in ("shape", shapes), ("type", types), ("dynamic shape", patterns):
         if len(given or ()) != len(checkpoint.inputs):
             raise AssertionError(f"expected a {name} for each of the inputs {checkpoint.inputs}, got {given}")
@@ -66,5 +73,6 @@ def export_model(
         dict(zip(checkpoint.inputs, types, strict=True)),
         logging.getLogger(__name__).info if verbose else logging.getLogger(__name__).debug,
         asked,
+        names_outputs_by_node=True,
     )
     return onnx_file_path

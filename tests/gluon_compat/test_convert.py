@@ -17,8 +17,9 @@ from torch.testing import assert_close
 
 import mxops.gluon_compat as mx
 from mxops.gluon_compat import gluon, nd, sym
+from mxops.gluon_compat._core import torch_operators
 from mxops.gluon_compat._export import command as _convert
-from mxops.gluon_compat._export import exporting, torch_operators
+from mxops.gluon_compat._export import exporting
 from mxops.gluon_compat._export.checkpoint import Checkpoint
 from mxops.gluon_compat.gluon import nn
 
@@ -260,7 +261,7 @@ def test_export_model_takes_shapes_in_the_order_of_the_graph(tmp_path):
 
 def test_an_input_that_is_also_an_output_keeps_its_name(tmp_path):
     session = onnx_file(tmp_path, sym.identity(sym.var("data"), name="same"), [(1, 2)])
-    assert session.run(["same_output"], {"data": np.float32([[1, 2]])})[0].tolist() == [[1, 2]]
+    assert session.run(["same"], {"data": np.float32([[1, 2]])})[0].tolist() == [[1, 2]]
 
 
 def test_a_size_whose_parity_the_trace_assumes_is_not_free(tmp_path, convert):
@@ -331,3 +332,55 @@ def test_an_output_does_not_take_the_place_of_a_file_of_value(kind, tmp_path, co
     before = output.read_bytes()
     assert "out.onnx" in convert(prefix, "-o", output, status=1)
     assert output.read_bytes() == before
+
+
+def test_export_model_names_outputs_and_frees_the_batch_as_mxnet_does(tmp_path):
+    scores = sym.FullyConnected(sym.var("data"), num_hidden=2, no_bias=True, name="fc")
+    graph, path = sym.Group([scores, scores.split(2, name="halves")[1]]), tmp_path / "m.onnx"
+    mx.onnx.export_model(graph, {"fc_weight": nd.ones((2, 3))}, [(1, 3)], np.float32, path, dynamic=True)
+    results = onnxruntime.InferenceSession(path).run(["fc", "halves1"], {"data": np.ones((4, 3), "float32")})
+    assert [result.tolist() for result in results] == [[[3, 3]] * 4, [[3]] * 4]
+    assert "Convolution" in mx.onnx.get_operator_support() and "Custom" not in mx.onnx.get_operator_support()
+
+
+@pytest.mark.parametrize(
+    "make,dtype,shape,other",
+    [
+        (lambda: [nn.Conv2D(3, 1), nn.BatchNorm()], "float16", (1, 4, 5, 5), (2, 4, 6, 7)),
+        (lambda: [gluon.rnn.RNN(3, 2, "tanh", bidirectional=True)], "float32", (3, 2, 4), (7, 5, 4)),
+        (lambda: [gluon.rnn.RNN(3, activation="relu")], "float32", (3, 2, 4), (7, 2, 4)),
+        (
+            lambda: [
+                nn.HybridLambda(lambda F, x: F.contrib.BilinearResize2D(x, scale_height=2, scale_width=2))
+            ],
+            "float32",
+            (1, 1, 16, 16),
+            (1, 1, 20, 23),
+        ),
+    ],
+    ids=["float16 norm", "tanh", "relu", "resize"],
+)
+def test_onnx_at_other_sizes(make, dtype, shape, other, tmp_path):
+    net, x = nn.HybridSequential(), np.random.rand(*other).astype(dtype)
+    net.add(*make())
+    net.cast(dtype)
+    net.initialize(mx.init.Uniform(0.5))
+    wanted = net(nd.array(x, dtype=dtype)).asnumpy()
+    weights = {name: parameter.data() for name, parameter in net.collect_params().items()}
+    free = [[old if old == new else None for old, new in zip(shape, other)]]
+    path = mx.onnx.export_model(
+        net(sym.var("data")), weights, [shape], dtype, tmp_path / "m.onnx", False, True, free
+    )
+    (result,) = onnxruntime.InferenceSession(path).run(None, {"data": x})
+    np.testing.assert_allclose(result, wanted, atol=5e-3 if dtype == "float16" else 1e-5)
+
+
+def test_a_checkpoint_of_save_rnn_checkpoint(tmp_path):
+    cell = mx.rnn.FusedRNNCell(2, 2, "gru", bidirectional=True)
+    graph, _ = cell.unroll(3, sym.var("data"), merge_outputs=True)
+    flat = nd.random.uniform(shape=graph.infer_shape(data=(1, 3, 2))[0][1])
+    mx.rnn.save_rnn_checkpoint(cell, str(tmp_path / "m"), 1, graph, {"gru_parameters": flat}, {})
+    checkpoint = Checkpoint(tmp_path / "m-symbol.json", tmp_path / "m-0001.params")
+    assert checkpoint.inputs == ["data"] and torch.equal(
+        checkpoint.arrays["gru_parameters"].handle, flat.handle
+    )

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Container, Sequence
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 from mxops.gluon_compat import ndarray, symbol
@@ -16,6 +17,7 @@ from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat.gluon.block import SymbolBlock
 from mxops.gluon_compat.gluon.utils import _brief_print_list
 from mxops.gluon_compat.ndarray._array import NDArray
+from mxops.gluon_compat.rnn import FusedRNNCell
 from mxops.gluon_compat.symbol import Symbol
 
 _UNCHANGED = ("LinearRegressionOutput", "MAERegressionOutput", "MakeLoss", "SVMOutput")
@@ -55,6 +57,28 @@ def _without_labels(graph: Symbol) -> Symbol:
     return Symbol(heads)
 
 
+def _packed(nodes: Sequence[Node], arrays: dict[str, NDArray]) -> dict[str, NDArray]:
+    """`save_rnn_checkpoint` stores a fused cell's weights gate by gate."""
+    for node in nodes:
+        name = node.inputs[1][0].name if node.op and node.op.name == "RNN" else ""
+        prefix = name.removesuffix("parameters")
+        if (
+            node.op
+            and name != prefix
+            and name not in arrays
+            and any(key.startswith(f"{prefix}l0_i2h") for key in arrays)
+        ):
+            options = SimpleNamespace(**node.op.defaults | node.attributes)
+            cell = FusedRNNCell(
+                options.state_size, options.num_layers, options.mode, options.bidirectional, prefix=prefix
+            )
+            try:
+                arrays = cell.pack_weights(arrays)
+            except KeyError as error:
+                raise MXNetError(f"the weights of {node} lack {error}") from None
+    return arrays
+
+
 class Checkpoint:
     """Each of `graph` and `weights` is the thing itself or the name of its file."""
 
@@ -82,6 +106,7 @@ class Checkpoint:
         }
         self.graph = _without_labels(self.original)
         self.nodes = in_order(self.graph._heads)
+        self.arrays = _packed(self.nodes, self.arrays)
         self.variables = [node for node in self.nodes if node.op is None]
         for node in self.variables:
             node.text.pop("__storage_type__", None)

@@ -1,4 +1,4 @@
-"""`python -m mxops convert`: from an MXNet checkpoint to ONNX, or to a file of `torch.export`."""
+"""`python -m mxops convert`: from an MXNet checkpoint to PyTorch source, ONNX or `torch.export`."""
 
 import argparse
 import functools
@@ -44,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o",
         "--output",
         metavar="FILE",
-        help="ONNX if it ends in .onnx, else for torch.export (default: PREFIX.pt2)",
+        help="source if it ends in .py, ONNX if in .onnx, else for torch.export (default: PREFIX.pt2)",
     )
     add(
         "--shape",
@@ -68,6 +68,7 @@ def run(arguments: argparse.Namespace) -> int:
     # The other commands need not wait for these.
     from mxops.gluon_compat._export.checkpoint import Checkpoint, weights_file
     from mxops.gluon_compat._export.exporting import convert
+    from mxops.gluon_compat._export.source.writing import write_source
 
     prefix, report = arguments.prefix.removesuffix("-symbol.json"), functools.partial(print, flush=True)
     output = arguments.output or f"{prefix}.pt2"
@@ -81,7 +82,10 @@ def run(arguments: argparse.Namespace) -> int:
         shapes, dtypes = _named(arguments.shape, checkpoint.inputs), dict(arguments.dtype)
         if len({dtype for name, dtype in arguments.dtype if not name}) > 1:
             raise ValueError("several dtypes need the names of their inputs, as in --dtype data=float16")
-        convert(checkpoint, output, output.lower().endswith(".onnx"), shapes, dtypes, report)
+        if output.lower().endswith(".py"):
+            write_source(checkpoint, output, shapes, dtypes, report)
+        else:
+            convert(checkpoint, output, output.lower().endswith(".onnx"), shapes, dtypes, report)
     except (OSError, RuntimeError, ValueError, MemoryError) as error:
         cause = str(error).strip().partition("\n")[0] or type(error).__name__
         print(f"mxops convert: {cause}", file=sys.stderr)

@@ -25,7 +25,7 @@ def check_output(output: str, checkpoint: Checkpoint) -> None:
     # A new file of such a name would do harm too: it could pass for the latest epoch.
     if any(name.lower().endswith(_ENDINGS) for name in (output, os.path.realpath(output))):
         raise MXNetError(
-            f"the output '{output}' has the name of a checkpoint's file; end it in .onnx or .pt2"
+            f"the output '{output}' has the name of a checkpoint's file; end it in .py, .onnx or .pt2"
         )
     if os.path.isfile(output) and _holds_graph_or_arrays(output):
         raise MXNetError(f"the output '{output}' holds a graph or arrays of MXNet's; choose another name")

@@ -35,7 +35,7 @@ EXTREMES = {
 }
 
 
-def _roles(checkpoint: Checkpoint) -> dict[str, tuple[str, int]]:
+def roles_of(checkpoint: Checkpoint) -> dict[str, tuple[str, int]]:
     """The inputs whose values cannot be just any, each with what it stands for and a bound."""
     roles = {}
     for node in checkpoint.nodes:
@@ -46,14 +46,15 @@ def _roles(checkpoint: Checkpoint) -> dict[str, tuple[str, int]]:
             if is_index or role.endswith(("length", "lengths")):
                 while source.inputs:
                     source = source.inputs[0][0]
-                roles[source.name] = ("index", node.attributes["input_dim"]) if is_index else ("length", 2)
+                found = ("index", node.attributes["input_dim"]) if is_index else ("length", 2)
+                roles[source.name] = min(found, roles.get(source.name, found))  # it may meet several tables
     return roles
 
 
 def examples(
     checkpoint: Checkpoint, shapes: Shapes, dtypes: Dtypes, spread: Spread = PLAIN
 ) -> tuple[Tensor, ...]:
-    roles, generator, made = _roles(checkpoint), torch.Generator().manual_seed(0), []
+    roles, generator, made = roles_of(checkpoint), torch.Generator().manual_seed(0), []
     image = max(shapes.values(), key=len)
     for name, shape in shapes.items():
         role, bound = roles.get(name, ("", 0))

@@ -39,13 +39,13 @@ from mxops.gluon_compat._graph.nodes import Entry, entry_name
 Report = Callable[[str], None]
 
 
-def _by_input(option: str, values: Mapping[Any, Any], inputs: list[str]) -> dict[str, Any]:
+def by_input(option: str, values: Mapping[Any, Any], inputs: list[str]) -> dict[str, Any]:
     if unknown := [name for name in values if name is not None and name not in inputs]:
         raise MXNetError(f"{option} names {unknown[0]!r}, but the inputs are {inputs}")
     return {name: value for name, value in values.items() if name is not None}
 
 
-def _input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, Any]) -> Dtypes:
+def input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, Any]) -> Dtypes:
     arrays = checkpoint.arrays
     weights = {node: arrays[node.name].handle.dtype for node in checkpoint.variables if node.name in arrays}
     try:
@@ -53,7 +53,7 @@ def _input_dtypes(checkpoint: Checkpoint, chosen: dict[str | None, Any]) -> Dtyp
     except MXNetError:  # running the graph will tell whether anything is wrong
         known = {}
     found = {node.name: known.get((node, 0)) for node in checkpoint.variables}
-    named = _by_input("--dtype", chosen, checkpoint.inputs)
+    named = by_input("--dtype", chosen, checkpoint.inputs)
     return {n: torch_dtype(named.get(n) or chosen.get(None) or found[n]) for n in checkpoint.inputs}
 
 
@@ -88,6 +88,13 @@ class Job:
     for_onnx: bool
     dtypes: Dtypes
     report: Report
+    names_outputs_by_node: bool = False  # as MXNet's exporter does: fc, not fc_output
+
+    def output_name(self, head: Entry) -> str:
+        node, index = head
+        if not self.names_outputs_by_node:
+            return entry_name(head)
+        return f"{node.name}{index}" if len(node.output_names) > 1 else node.name
 
     def write(self, heads: Sequence[Entry], inputs: Sequence[Tensor], free: Sequence[Free]) -> Written:
         names = self.checkpoint.inputs
@@ -102,7 +109,7 @@ class Job:
             and len(free) > 1
         ):
             program = torch.export.export(module, tuple(inputs), dynamic_shapes=(dynamic,) if free else None)
-            described = targets.Names(names, list(map(entry_name, heads)), axes)
+            described = targets.Names(names, list(map(self.output_name, heads)), axes)
             content, run = (targets.as_onnx if self.for_onnx else targets.as_pt2)(program, described)
         return Written(content, run, size_formulas(program))
 
@@ -178,6 +185,7 @@ def convert(
     given_dtypes: dict[str | None, Any],
     report: Report,
     asked: Asked | None = None,
+    names_outputs_by_node: bool = False,
 ) -> None:
     """In `given_dtypes`, None stands for all inputs. Without `asked`, all axes are free that can be."""
     check_output(output, checkpoint)
@@ -185,14 +193,14 @@ def convert(
         targets.require_onnx()
     checkpoint.check_weights(set(given_shapes))
     made_portable(checkpoint.graph._heads, for_onnx)  # for its refusals, before the slow part
-    given = _by_input("--shape", given_shapes, checkpoint.inputs)
+    given = by_input("--shape", given_shapes, checkpoint.inputs)
     with (
         _quietly(),
         torch.no_grad(),
         torch.random.fork_rng(devices=[]),
         switched(numpy_shapes=checkpoint.numpy_shapes, numpy_arrays=False, precision=None),
     ):
-        job = Job(checkpoint, for_onnx, _input_dtypes(checkpoint, given_dtypes), report)
+        job = Job(checkpoint, for_onnx, input_dtypes(checkpoint, given_dtypes), report, names_outputs_by_node)
         shapes, sources = find_shapes(checkpoint, given)
         free: Sequence[Free] = (
             free_axes(checkpoint, shapes) if asked is None else asked_axes(checkpoint, shapes, asked)

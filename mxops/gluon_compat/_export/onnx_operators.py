@@ -10,7 +10,7 @@ from onnxscript import ir
 
 from mxops.gluon_compat._export import onnx_functions as functions
 from mxops.gluon_compat._export.onnx_functions import like, op
-from mxops.gluon_compat._export.portable import suppression
+from mxops.gluon_compat._export.portable import recurrence, suppression
 
 aten = torch.ops.aten
 _Translation = Callable[..., Any]
@@ -146,6 +146,7 @@ def _test(test: _Translation) -> _Translation:
 
 TRANSLATIONS: dict[Any, _Translation] = {
     torch.ops.mxops_onnx.survivors.default: suppression.in_onnx,
+    torch.ops.mxops_onnx.recurrence.default: recurrence.in_onnx,
     aten.amax.default: _extreme(op.ReduceMax),
     aten.amin.default: _extreme(op.ReduceMin),
     aten.argmax.default: _position(op.ArgMax, math.inf),

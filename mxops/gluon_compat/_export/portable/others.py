@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._export.portable import recurrence
 from mxops.gluon_compat._export.portable.table import Options, form, refuse
 from mxops.gluon_compat._operators.table import OPERATORS
 
@@ -118,10 +119,13 @@ def constraint_check(o: Options, x: Tensor) -> Tensor:
 @form("RNN")
 def rnn(o: Options, data: Tensor, parameters: Tensor, *others: Tensor | None) -> Tensor | tuple[Tensor, ...]:
     """ONNX Runtime's gates turn NaN into a number, so it is put back from the step at which it came in."""
-    results = _own("RNN", o, data, parameters, *others)
     if not o.for_onnx:
-        return results
+        return _own("RNN", o, data, parameters, *others)
     state, cell, lengths = (*others, None, None)[:3]
+    if o.mode.startswith("rnn") and state is not None and lengths is None and data.dtype is torch.float32:
+        results: Any = recurrence.plain_layers(o, data, parameters, state)
+    else:
+        results = _own("RNN", o, data, parameters, *others)
     is_lost = data.isnan().any(2)
     for first in state, cell:
         is_lost = is_lost if first is None else is_lost | first.isnan().any(2).any(0)
@@ -131,6 +135,23 @@ def rnn(o: Options, data: Tensor, parameters: Tensor, *others: Tensor | None) ->
     output, *states = results if o.state_outputs else [results]
     output = output.masked_fill(((in_all if o.bidirectional else so_far) & is_valid)[..., None], torch.nan)
     return (output, *(x.masked_fill(in_all[:, None], torch.nan) for x in states)) if states else output
+
+
+def _norm_in_float32(name: str) -> None:
+    """Its weights are float32 whatever the data are, and ONNX wants one type."""
+
+    @form(name)
+    def norm(o: Options, data: Tensor, *weights: Tensor) -> Any:
+        results = _own(name, o, data.to(weights[0].dtype), *weights)
+        return (
+            results.to(data.dtype)
+            if isinstance(results, Tensor)
+            else (results[0].to(data.dtype), *results[1:])
+        )
+
+
+for _name in "BatchNorm", "BatchNorm_v1", "_contrib_BatchNormWithReLU", "_contrib_SyncBatchNorm":
+    _norm_in_float32(_name)
 
 
 def _log_of_sum(logs: Tensor, axis: int) -> Tensor:

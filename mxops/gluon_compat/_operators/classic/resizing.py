@@ -70,6 +70,9 @@ _Mode = Literal["like", "odd_scale", "size", "to_even_down", "to_even_up", "to_o
 def _scaled(size: int, scale: float | None) -> int:
     if scale is None:
         raise MXNetError("expected both scale_height and scale_width")
+    times, over = float(scale).as_integer_ratio()
+    if max(times, over) <= 64:  # exact in float32 too, and a traced size stays free
+        return size * times // over
     return int(np.float32(size) * np.float32(scale))  # in double precision, 10 * 0.7 would give another size
 
 
