@@ -106,7 +106,7 @@ def source(classes: list[Class], inputs: Sequence[str], notes: Sequence[str], fr
     code = "\n\n\n".join([*_helpers_for(code), code])
     used = {node.id for node in ast.walk(ast.parse(code)) if isinstance(node, ast.Name)}
     pairs = zip(model.first.inputs.values(), inputs, strict=True)
-    described = "".join(f"    {name}: {description}\n" for name, description in pairs)
+    described = "".join(f"{name}: {description}\n" for name, description in pairs)
     imports = [
         "from pathlib import Path\n",
         "import torch",
