@@ -153,6 +153,6 @@ class Coder:
             warnings.warn(
                 f"mxops.ddp: with threshold={self.options.threshold}, only {sent / self.values_offered:.3%} "
                 "of the gradient values are being sent, so the model will learn slowly or not at all. "
-                "Lower the threshold, or leave it out to get the adaptive code.",
+                "Lower the threshold, or leave it out to get the default code.",
                 stacklevel=1,
             )
