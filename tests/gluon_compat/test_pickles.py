@@ -5,6 +5,7 @@ import io
 import pickle
 import pickletools
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -92,3 +93,11 @@ def test_arrays_and_symbols_that_mxnet_pickled(as_mxnet):
     assert [type(array).__name__ for array in arrays] == ["CSRNDArray", "RowSparseNDArray", "ndarray"]
     assert all(array.asnumpy().tolist() == [[0, 2], [0, 0]] for array in arrays)
     assert (group.list_arguments(), single.list_arguments()) == (["a", "b"], ["a"])
+
+
+def test_a_sparse_array_that_mxnet_pickled_before_it_was_filled(as_mxnet):
+    """Its header counts no values."""
+    array = as_mxnet((Path(__file__).parent / "recorded/unfinished_csr.pkl").read_bytes())
+    x = np.linspace(-1, 1, 12).reshape(3, 4)
+    assert array.stype == "csr"
+    np.testing.assert_allclose(array.asnumpy(), x * (x > 0.2), atol=1e-6)

@@ -135,3 +135,31 @@ def test_detection_records_are_read(tmp_path):
     )
     label = reader.next().label[0].asnumpy()
     assert label.tolist() == [[3, 8, 8, 7, *labels[0], *[-1] * 5], [3, 8, 8, 12, *labels[1]]]
+
+
+def test_a_custom_operator_with_a_state_and_no_input():
+    class Count(mx.operator.CustomOp):
+        def forward(self, is_train, req, in_data, out_data, aux):
+            aux[0][:] += 1
+            self.assign(out_data[0], req[0], aux[0])
+
+    @mx.operator.register("held_count")
+    class CountProp(mx.operator.CustomOpProp):
+        def list_arguments(self):
+            return []
+
+        def list_auxiliary_states(self):
+            return ["count"]
+
+        def infer_shape(self, shapes):
+            return [], [(2,)], [(2,)]
+
+        def infer_type(self, types):
+            return [], [np.float32], [np.float32]
+
+        def create_operator(self, ctx, shapes, dtypes):
+            return Count()
+
+    executor = mx.sym.Custom(op_type="held_count").simple_bind(mx.cpu())
+    executor.forward()[0].wait_to_read()
+    assert executor.forward()[0].asnumpy().tolist() == [2, 2]

@@ -113,7 +113,7 @@ class _Reader:
             raise MXNetError(f"it is damaged: an array has the unknown dtype {flag}")
         return _DTYPES[flag]
 
-    def header(self) -> _Header:
+    def header(self, is_pickled: bool = False) -> _Header:
         """Of the next record, whose values it skips."""
         (version,) = self.numbers("I", "an array")
         (storage,) = self.numbers("i", "a storage type") if version in (_CLASSIC, _NUMPY_SHAPES) else (0,)
@@ -126,6 +126,9 @@ class _Reader:
         device_type, device_id = self.numbers("ii", "a context")
         parts = [(self.dtype(), shape if stored is None else stored)]
         parts += [(self.dtype(), self.shape()) for _ in range(storage)]
+        if is_pickled and stored and not stored[0] and len(indices := parts[-1][1]) == 1:
+            # MXNet notes how many values there are before it waits for them, and the indices afterwards.
+            parts[0] = parts[0][0], (*indices, *(shape[1:] if storage == 1 else ()))
         size, offset = sum(dtype.itemsize * math.prod(sizes) for dtype, sizes in parts), self.file.tell()
         self.expect(size, f"an array of shape {shape}")
         self.file.seek(size, os.SEEK_CUR)
@@ -185,7 +188,7 @@ def _checked_indices(record: Record, values: Tensor, parts: list[Tensor]) -> lis
 
 def read_record(file: BinaryIO) -> Record:
     reader = _Reader(file)
-    return reader.record(reader.header())
+    return reader.record(reader.header(is_pickled=True))
 
 
 def read_file(file: BinaryIO) -> tuple[list[Record], list[str]]:

@@ -131,7 +131,9 @@ class _Solver:
                     self.fix(known, entry, shape, node)
         elif node.subgraphs:
             self.fill_subgraph_inputs(known, node)
-        elif (op.shapes or op.shapes_from_all) and node.inputs[0] in known:
+        elif (op.shapes or op.shapes_from_all) and (
+            node.inputs[0] in known or node.inputs[0] in node.auxiliary_inputs()  # it has only states
+        ):
             attributes, shapes = (
                 op.defaults | node.attributes,
                 [known.get(entry, ()) for entry in node.inputs],
