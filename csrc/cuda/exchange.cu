@@ -170,7 +170,7 @@ struct Encoder {
 
 // With `live_segments`, those that it does not mark send nothing.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kThreads, 2)
     encode(Encoder<T> encoder, const int* live_segments, const __grid_constant__ SegmentBatch batch) {
   const Piece piece(batch);
   if (piece.count == 0) return;

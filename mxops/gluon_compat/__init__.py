@@ -37,7 +37,7 @@ _HOMES |= dict.fromkeys(
 # With the classes that their pickles name.
 _HOMES |= dict.fromkeys(["to_torch", "BlockModule", "Lent", "Link"], "_bridge.block_module")
 _HOMES |= dict.fromkeys(["from_torch", "TorchBlock", "_Call", "_SharedParameter"], "_bridge.module_block")
-_HOMES |= {"_Layer": "_bridge.children", "to_source": "_export.source.live"}
+_HOMES |= dict.fromkeys(["_Layer", "_Child"], "_bridge.children") | {"to_source": "_export.source.live"}
 
 __all__ = ["Context", "MXNetError", "cpu", "cpu_pinned", "current_context", "gpu", "install", "num_gpus"]
 __getattr__ = _paths.submodules(globals(), _paths.SHORT_NAMES, _HOMES)

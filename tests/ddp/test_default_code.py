@@ -190,5 +190,5 @@ def test_tensor_and_pipeline_parallelism(own_ranks):
     four = own_ranks(4)
     four.run(gradient_of_a_copy, torch.float32, None)
     four.run(gradient_of_a_copy, torch.bfloat16, 8)
-    for kind in "ddp", "fsdp":
-        assert four.run(in_a_pipeline, kind) == [[(step, step > 2) for step in range(1, 6)]] * 4
+    for kind, first in ("ddp", 2), ("fsdp", 1):  # DDP also exchanges in the pass that finds the shapes
+        assert four.run(in_a_pipeline, kind) == [[(step, step > 2) for step in range(first, first + 5)]] * 4

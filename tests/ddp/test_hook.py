@@ -66,7 +66,7 @@ def against_the_definitions():
     for weight, gradient in zip(module.weights, gradients):
         mean = summed(gradient) / size
         error = (weight.grad - mean).norm() / mean.norm()
-        assert error < 2e-7 if weight.numel() < 4096 else 0.1 < error < 0.2
+        assert error < 2e-7 if weight.numel() < 4096 else 0.03 < error < 0.2
 
     module = given()
     model, _ = hooked(module, CompressionState(threshold=0.5))

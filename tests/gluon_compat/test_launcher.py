@@ -110,7 +110,8 @@ def test_mxnets_own_launcher(tmp_path):
 store, total = mx.kv.create("dist_sync"), mx.nd.zeros(1)
 store.init(0, total), store.pushpull(0, mx.nd.ones(1) + store.rank, total)
 rows = [row.split() for table in pathlib.Path("/proc/net").glob("tcp*") for row in open(table)]
-print(store.rank, total.asscalar(), *{row[1].split(":")[0] for row in rows if row[3] == "0A"})
+listening = " ".join({row[1].split(":")[0] for row in rows if row[3] == "0A"})
+print(f"{store.rank} {total.asscalar()} {listening}\\n", end="")  # in one piece
 """
     )
     start = f"{sys.executable} -m mxops.gluon_compat train.py"

@@ -83,7 +83,8 @@ def test_operators_have_the_attributes_and_defaults_of_mxnet():
         if name not in RECORDED["operators"] or name == "_linspace":  # MXNet lists arange's for it
             continue
         theirs = {k: v for k, v in RECORDED["operators"][name] if v is not None and k != op.count_attribute}
-        if [key for key in op.attribute_names if key != "subgraphs"] != list(theirs):
+        # MXNet takes SparseEmbedding's last, but does not list it.
+        if [key for key in op.attribute_names if key not in ("subgraphs", "deterministic")] != list(theirs):
             faults.append(f"{name}: {op.attribute_names} is not {list(theirs)}")
             continue
         for key, text in theirs.items():

@@ -41,7 +41,9 @@ def test_every_name_that_we_look_up_in_our_own_modules_exists():
         rebound = {node.arg for node in ast.walk(tree) if isinstance(node, ast.arg)}
         rebound |= {n.id for n in ast.walk(tree) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store)}
         for root, chain in chains(tree):
-            owner = mx.nd if root == "F" else None if root in rebound else names.get(root)
+            owner = (
+                mx.nd if root == "F" and "F" not in names else None if root in rebound else names.get(root)
+            )
             if inspect.ismodule(owner) and owner.__name__.startswith("mxops"):
                 tried += 1
                 absent += (

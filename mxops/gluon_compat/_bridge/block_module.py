@@ -13,7 +13,7 @@ from torch import Tensor
 
 from mxops.gluon_compat import autograd
 from mxops.gluon_compat._arrays.tape import Variable, walk
-from mxops.gluon_compat._bridge.children import Child, _Layer, routed
+from mxops.gluon_compat._bridge.children import _Child, _Layer, routed
 from mxops.gluon_compat._bridge.sharing import Lent, Link
 from mxops.gluon_compat._bridge.tracing import Trace
 from mxops.gluon_compat._core.context import Context, context_of
@@ -236,7 +236,7 @@ class BlockModule(torch.nn.Module):
 
     def _note_children(self) -> None:
         self._submodules = [
-            Child(parent, name, layer, vars(layer).get("_block"))
+            _Child(parent, name, layer, vars(layer).get("_block"))
             for parent in self.modules()
             for name, layer in parent._modules.items()
             if isinstance(layer, _Layer)

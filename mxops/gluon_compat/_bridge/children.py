@@ -30,7 +30,7 @@ class _Layer(torch.nn.Module):
         return super().__getstate__() | {"_run": None}
 
 
-class Child(NamedTuple):
+class _Child(NamedTuple):
     parent: torch.nn.Module
     name: str
     layer: _Layer  # as it was made
@@ -50,11 +50,11 @@ class Child(NamedTuple):
 
 @contextlib.contextmanager
 def routed(
-    blocks: Sequence[Block], children: Sequence[Child], through: Callable[[Any], Callable[..., Any]]
+    blocks: Sequence[Block], children: Sequence[_Child], through: Callable[[Any], Callable[..., Any]]
 ) -> Iterator[None]:
     """The changed children's blocks are called `through` the modules in their places, outside any graph."""
     routes: dict[Block, Any] = {}
-    for child in filter(Child.is_changed, children):
+    for child in filter(_Child.is_changed, children):
         module = getattr(child.parent, child.name, None)
         others = [getattr(one.parent, one.name, None) for one in children if one.block is child.block]
         if child.block is None or module is None or any(other is not module for other in others):
@@ -77,4 +77,4 @@ def routed(
             vars(block).pop("forward", None)
 
 
-publish(PACKAGE, _Layer)
+publish(PACKAGE, _Layer, _Child)
