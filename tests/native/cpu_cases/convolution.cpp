@@ -41,8 +41,10 @@ void test_convolution() {
                  floats(weights)[filter * depth * taps + (channels_last ? tap * depth + c : c * taps + tap)];
         }
       });
+      // Winograd's last transform multiplies rounded sums by up to 8.
+      const int gain = method == Method::winograd ? 8 : 1;
       return Want{std::max(0.0, sum * scale[filter] + shift[filter] + residual[at]),
-                  256 * depth * taps * epsilon(DType::float32)};
+                  gain * 256 * depth * taps * epsilon(DType::float32)};
     });
     if (method != Method::depthwise) continue;
     call(MaxPool{images, floats(result)});
