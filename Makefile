@@ -61,13 +61,18 @@ record: .venv/mxnet/installed
 	touch $@
 
 # Runs other people's models both here and on real MXNet, and has MXNet read the files that are written here.
-compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook
+compare-libraries: build .venv/libraries .venv/mxnet/libraries .venv/textbook .venv/sockeye/installed
 	$(BIN)/python tests/gluon_compat/libraries/compare_libraries.py .venv/mxnet/bin/python
 	$(BIN)/python tests/gluon_compat/libraries/compare_gluoncv2.py .venv/mxnet/bin/python
 	$(BIN)/python tools/compare_textbook.py .venv/mxnet/bin/python
 	$(BIN)/python tools/read_back.py .venv/mxnet/bin/python
 	$(BIN)/python tools/numpy_graphs.py .venv/mxnet/bin/python
 	$(BIN)/python tools/compare_detectors.py .venv/mxnet/bin/python
+	PYTHONPATH=$(CURDIR)/.venv/sockeye $(BIN)/python tools/compare_sockeye.py .venv/mxnet/bin/python
+
+.venv/sockeye/installed: .venv/tools requirements-sockeye.txt
+	$(BIN)/python -m pip install -q --no-deps --upgrade --target $(@D) -r requirements-sockeye.txt
+	touch $@
 
 .venv/mxnet/libraries: .venv/mxnet/installed requirements-libraries.txt
 	.venv/mxnet/bin/python -m pip install -q numpy==1.23.5 matplotlib

@@ -18,6 +18,10 @@ def packed_bytes(rows: int, columns: int, bits: int) -> int:
     return -(-columns // 32) * (-(-rows // 16) * 16 * (4 * bits + 2) + 256)
 
 
+def is_worth_packing(rows: int, columns: int) -> bool:
+    return packed_bytes(rows, columns, 8) < 4 * rows * columns
+
+
 def _checksum(parts: Iterable[Tensor]) -> int:
     total = 0
     for part in parts:

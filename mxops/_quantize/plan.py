@@ -12,7 +12,7 @@ from torch.nn.parameter import is_lazy
 
 from mxops._names import parameters_under, paths_named
 from mxops._quantize.layers import is_transposed, weight_names
-from mxops._quantize.matrix import packed_bytes
+from mxops._quantize.matrix import is_worth_packing
 from mxops.ops._registration import KERNEL_FLOATS
 
 
@@ -103,8 +103,7 @@ def _reason_to_leave(weight: Tensor, step: Step, skipped: set[str]) -> str:
         return "not a plain float matrix"
     if len({is_transposed(owner.layer) for owner in owners}) > 1:
         return "tied to its own transpose"
-    rows, columns = step.weight.shape
-    return "too small to gain" if packed_bytes(rows, columns, 8) >= 4 * weight.numel() else ""
+    return "" if is_worth_packing(*step.weight.shape) else "too small to gain"
 
 
 def plan(model: nn.Module, bits: int, skip: object) -> list[Step]:

@@ -85,12 +85,11 @@ class Coder:
         unused: Container[int] = (),
     ) -> None:
         """A code without residuals sends those of a loaded state with the next gradients."""
-        if self.code.has_residuals:
+        if self.code.has_residuals or not self._residuals.has_saved:
             return
         sizes = [entry.numel for entry in entries]
-        places = buffer.view(len(buffer) // (sum(sizes) or 1), sum(sizes)).split(
-            sizes, 1
-        )  # FSDP's has a row for each rank
+        # FSDP's has a row for each rank.
+        places = buffer.view(len(buffer) // (sum(sizes) or 1), sum(sizes)).split(sizes, 1)
         for (position, *_), parameter, place in zip(entries, parameters, places, strict=True):
             owed = None if position in unused else self._residuals.take_saved(position, parameter)
             if owed is not None:

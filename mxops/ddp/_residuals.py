@@ -37,6 +37,10 @@ class Residuals:
             self._live[position] = residual
         return self._live[position]
 
+    @property
+    def has_saved(self) -> bool:
+        return bool(self._saved)
+
     def take_saved(self, position: int, parameter: Tensor) -> Tensor | None:
         if position not in self._saved:
             return None

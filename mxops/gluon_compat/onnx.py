@@ -43,6 +43,7 @@ def export_model(
 
     Shapes and types go in the order of `sym.list_inputs()`. An axis stays free if `dynamic_input_shapes` has
     None, a name or -1 for it; `dynamic` alone frees each first axis. The file always holds shapes.
+    With `large_model`, or past 2 GB, the weights go beside it, under its name with `.data` added.
     """
     checkpoint = Checkpoint(sym, params)
     shapes = (in_shapes if input_shape is None else input_shape) or []
@@ -74,5 +75,6 @@ def export_model(
         logging.getLogger(__name__).info if verbose else logging.getLogger(__name__).debug,
         asked,
         names_outputs_by_node=True,
+        has_weights_apart=large_model,
     )
     return onnx_file_path

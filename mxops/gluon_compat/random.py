@@ -13,7 +13,8 @@ from mxops.gluon_compat.ndarray import random as _arrays
 globals().update({name: getattr(_arrays, name) for name in FUNCTIONS})
 
 __all__ = ["seed", *FUNCTIONS]
-_numpy: Any = np.random  # whose stubs leave two of its documented functions out
+# numpy 1.23, which MXNet's programs were written for, has no public way to its global generator.
+_global: Any = np.random.mtrand._rand
 
 
 class _Shuffling:
@@ -24,15 +25,15 @@ class _Shuffling:
 
     def seed(self, value: int) -> None:
         self.own = np.random.RandomState(value % 2**32)
-        if self.numpy_was_seeded() and type(_numpy.get_bit_generator()) is np.random.MT19937:
+        if self.numpy_was_seeded() and type(_global._bit_generator) is np.random.MT19937:
             # The same stream, but with a seed sequence again, so that the next np.random.seed shows.
             state = np.random.get_state()
-            _numpy.set_bit_generator(np.random.MT19937(0))
+            _global.__init__(np.random.MT19937(0))
             np.random.set_state(state)
 
     @staticmethod
     def numpy_was_seeded() -> bool:
-        return _numpy.get_bit_generator().seed_seq is None  # np.random.seed removes it
+        return _global._bit_generator._seed_seq is None  # np.random.seed removes it
 
     def permutation(self, length: int) -> np.ndarray:
         source: Any = np.random if self.own is None or self.numpy_was_seeded() else self.own

@@ -343,6 +343,20 @@ def test_export_model_names_outputs_and_frees_the_batch_as_mxnet_does(tmp_path):
     assert "Convolution" in mx.onnx.get_operator_support() and "Custom" not in mx.onnx.get_operator_support()
 
 
+def test_a_large_model_of_the_numpy_interface_with_several_inputs(tmp_path):
+    weight, (x, y) = np.random.rand(40, 9).astype("float32"), np.random.rand(2, 5, 9).astype("float32")
+    with mx.np_shape(), mx.np_array():
+        a, b, w = (sym.var(name).as_np_ndarray() for name in "abw")
+        graph = sym.np.concatenate([sym.np.dot(a, sym.np.transpose(w)), b], 1)
+        options = {"onnx_file_path": tmp_path / "m.onnx", "dynamic": True, "large_model": True}
+        mx.onnx.export_model(graph, {"w": mx.np.array(weight)}, [(2, 9)] * 2, **options)
+    (tmp_path / "moved").mkdir()
+    for name in "m.onnx", "m.onnx.data":
+        (tmp_path / name).rename(tmp_path / "moved" / name)
+    (result,) = onnxruntime.InferenceSession(tmp_path / "moved/m.onnx").run(None, {"a": x, "b": y})
+    np.testing.assert_allclose(result, np.hstack([x @ weight.T, y]), rtol=1e-5)
+
+
 @pytest.mark.parametrize(
     "make,dtype,shape,other",
     [

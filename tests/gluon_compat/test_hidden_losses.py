@@ -21,6 +21,14 @@ def test_torch_reaches_the_loss_of_a_block(way):
     assert (result.tolist(), x.grad.tolist()) == ([1, 4], [2, 4])
 
 
+@pytest.mark.parametrize("name", ["MakeLoss", "make_loss"])
+def test_torchs_weight_on_a_loss_is_followed(name):
+    module = to_torch(gluon.nn.HybridLambda(lambda F, x: getattr(F, name)(x * x)))
+    x = torch.tensor([1.0, 2.0], requires_grad=True)
+    (3 * module(x).mean()).backward()
+    assert x.grad.tolist() == [3, 6]
+
+
 def test_a_loss_counts_once_in_each_backward_that_depends_on_it():
     x = nd.array([1, 2])
     x.attach_grad("add")

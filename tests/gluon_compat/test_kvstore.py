@@ -311,3 +311,18 @@ def test_is_capable_on_the_class_and_on_a_store():
     assert ask("optimizer") and ask(store, "optimizer") and store.is_capable("optimizer")
     with pytest.raises(ValueError, match="'flight'"):
         ask("flight")
+
+
+def test_mxnets_example_of_a_custom_store_trains():
+    store, out = mx.kv.create("teststore"), [nd.zeros(2), nd.zeros(2)]
+    assert type(store).is_capable("optimizer") is False and store.type == "teststore"
+    store.pushpull(0, [nd.ones(2), nd.ones(2)], out)
+    assert [one.asnumpy().tolist() for one in out] == [[2, 2]] * 2
+    weight = mx.gluon.Parameter("weight", shape=(1,), init="zeros")
+    weight.initialize(ctx=[mx.cpu(0), mx.cpu(1)])
+    trainer = mx.gluon.Trainer([weight], "sgd", {"learning_rate": 1}, kvstore=store)
+    with mx.autograd.record():
+        losses = [3 * copy for copy in weight.list_data()]
+    mx.autograd.backward(losses)
+    trainer.step(1)
+    assert [copy.asscalar() for copy in weight.list_data()] == [-6, -6]

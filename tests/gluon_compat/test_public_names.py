@@ -18,6 +18,7 @@ SUBJECTS = {case.subject for family in FAMILIES for case in load_cases(family).v
 
 # Real MXNet cannot run these on a CPU. Ordinary tests cover them.
 WITHOUT_AN_ORACLE = {"_contrib_count_sketch", "_contrib_fft", "_contrib_ifft"}
+WITHOUT_AN_ORACLE |= {"_mxops_quantized_dense", "_mxops_quantized_embedding"}  # test_quantization.py
 IN_GRAPH_CASES = {"_cond", "_foreach", "_while_loop"}  # cases/symbol.py
 
 

@@ -279,6 +279,8 @@ def math_operators(x):
         sym.where(x.mean(0, exclude=True) > 0, x, y),
         sym.take(x, index.max(0), axis=1),
     )
+    yield from (x.topk(1, 2), x.topk(1, 2, "value", True), x.sort(), x.argsort(1, False))
+    yield sym.linalg.gemm2(rows, rows, transpose_b=True, alpha=0.5)
     yield from (sym.pick(x, index, axis=1), sym.one_hot(index, 4, off_value=-1))
 
 
@@ -313,6 +315,32 @@ def test_forms_on_sequences(tmp_path):
     )
     _, model = from_graph(tmp_path, sym.Group(results), data=(5, 2, 4), lengths=(2,))
     assert len(model(torch.randn(9, 3, 4), torch.tensor([9, 1, 4]))) == len(results)
+
+
+def test_forms_of_the_numpy_interface(tmp_path):
+    class Mixed(gluon.HybridBlock):
+        def __init__(self):
+            super().__init__()
+            self.dense = nn.Dense(6, flatten=False)
+
+        def hybrid_forward(self, F, x, y):
+            np, npx, x = F.np, F.npx, self.dense(x)
+            heads = np.transpose(npx.reshape(x, (-2, -2, -6, 2, -1)), (0, 2, 1, 3))
+            scores = npx.softmax(np.matmul(heads, np.swapaxes(heads, 2, 3)) / 3)
+            return [
+                *(scores, np.tril(scores), np.moveaxis(x, 0, 2), np.flip(x, 1), x.reshape(-1, 2), x[:, 0]),
+                *(np.where(x > y, x, -y), np.where(x < 0, 2, x), np.where(x <= 0, x, 3), x * (y > 0)),
+                *(np.concatenate([x, y], -1), np.stack([x, 1 - y]), np.tanh(x) ** 2, 2 / (1 + np.abs(x))),
+                *(x.sum(), x.mean(1, keepdims=True), x.max(axis=(0, 2)), np.argmax(x, 2), np.ones_like(x)),
+                *(npx.relu(x), npx.sigmoid(x), np.dot(x, np.arange(6) + np.ones(6)), np.squeeze(x[:, :1], 1)),
+            ]
+
+    with mx.np_shape(), mx.np_array():
+        net, x, y = Mixed(), mx.np.random.normal(size=(2, 5, 4)), mx.np.random.normal(size=(2, 5, 6))
+        net.initialize(mx.init.Normal(1))
+        mx.to_source(net, tmp_path / "model.py", x, y)
+    _, model = written(tmp_path)
+    assert model(torch.randn(3, 7, 4), torch.randn(3, 7, 6))[0].shape == (3, 2, 7, 7)
 
 
 def test_boxes(tmp_path):

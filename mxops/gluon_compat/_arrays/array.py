@@ -199,7 +199,7 @@ class Array(Expression):
     def _view(self, view: Callable[[Tensor], Tensor]) -> Any:
         """The same elements in another shape. `view` must give a contiguous tensor."""
         if modes.recording and self._origin:
-            node = view(self._node)
+            node = shadows.moved(view, self._node)
             note = OPERATORS["Reshape"], {"shape": node.shape}, [self._origin], 0
             return new_recorded(self._result_class, node, self._ctx, [self._origin, note])
         return new_array(self._result_class, view(self._tensor), self._ctx)

@@ -13,6 +13,7 @@ from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.unstable import shares_memory
 from mxops.gluon_compat._graph.expression import describe
 from mxops.gluon_compat._graph.lowering import as_tuple
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.table import INPUT_ERRORS, Attributes, Operator, failure
 
 
@@ -27,6 +28,7 @@ def new_result(
     kind: type[Any], result: Tensor, inputs: Sequence[Tensor], ctx: Context, origin: list[Any]
 ) -> Any:
     """As an array with memory of its own, which MXNet's results always have."""
+    given = result
     if not result.is_contiguous():
         result = result.contiguous()
     else:
@@ -35,7 +37,7 @@ def new_result(
                 result = result.clone()
                 break
     if origin:
-        return new_recorded(kind, result, ctx, origin)
+        return new_recorded(kind, result if result is given else shadows.kept(result, given), ctx, origin)
     return new_array(kind, result.data if result.requires_grad else result, ctx)
 
 

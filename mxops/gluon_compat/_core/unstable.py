@@ -37,6 +37,13 @@ fused_adam_ = torch._fused_adam_
 fused_sgd_ = torch._fused_sgd_
 
 
+def scan(step: Callable[..., Any], carried: Any, sequences: Any) -> Any:
+    """A loop over the first axis, which `torch.export` keeps as one."""
+    from torch._higher_order_ops import scan
+
+    return scan(step, carried, sequences)
+
+
 @contextlib.contextmanager
 def sizes_left_open(has_sequences: bool) -> Iterator[None]:
     """For `torch.export`, which otherwise rules out sizes of 1, and fixes the steps of an LSTM or a GRU."""

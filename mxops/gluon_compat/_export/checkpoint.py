@@ -131,7 +131,7 @@ class Checkpoint:
         """As far as they follow. Shapes that do not fit raise MXNetError."""
         shapes = {name: array.shape for name, array in self.arrays.items()} | given
         fixed = {node: shapes[node.name] for node in self.variables if node.name in shapes}
-        return infer_shapes(self.graph._heads, fixed, {n: () for n in self.variables if n not in fixed})
+        return infer_shapes(self.graph._heads, fixed, {n: None for n in self.variables if n not in fixed})
 
     def complete_shapes(self, given: dict[str, Shape]) -> dict[str, Shape]:
         """Those of the inputs."""

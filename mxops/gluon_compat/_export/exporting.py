@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import logging
+import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -32,7 +33,7 @@ from mxops.gluon_compat._export.free_axes import (
 )
 from mxops.gluon_compat._export.input_shapes import GUESSED, Shapes, find_shapes
 from mxops.gluon_compat._export.portable import made_portable
-from mxops.gluon_compat._formats.atomic import replacing
+from mxops.gluon_compat._formats.atomic import replacing, together
 from mxops.gluon_compat._graph.dtypes import infer_dtypes
 from mxops.gluon_compat._graph.nodes import Entry, entry_name
 
@@ -77,7 +78,7 @@ def _innermost(error: BaseException) -> str:
 
 
 class Written(NamedTuple):
-    content: bytes
+    content: targets.Files
     run: targets.Runner
     formulas: SizeFormulas
 
@@ -89,6 +90,8 @@ class Job:
     dtypes: Dtypes
     report: Report
     names_outputs_by_node: bool = False  # as MXNet's exporter does: fc, not fc_output
+    file_name: str = "model.onnx"
+    has_weights_apart: bool = False
 
     def output_name(self, head: Entry) -> str:
         node, index = head
@@ -109,11 +112,13 @@ class Job:
             and len(free) > 1
         ):
             program = torch.export.export(module, tuple(inputs), dynamic_shapes=(dynamic,) if free else None)
-            described = targets.Names(names, list(map(self.output_name, heads)), axes)
+            described = targets.Names(
+                names, list(map(self.output_name, heads)), axes, self.file_name, self.has_weights_apart
+            )
             content, run = (targets.as_onnx if self.for_onnx else targets.as_pt2)(program, described)
         return Written(content, run, size_formulas(program))
 
-    def attempt(self, shapes: Shapes, free: Sequence[Free]) -> tuple[bytes, str]:
+    def attempt(self, shapes: Shapes, free: Sequence[Free]) -> tuple[targets.Files, str]:
         """The file's contents, and in words how they were checked."""
         checkpoint, traced = self.checkpoint, traced_shapes(self.checkpoint, shapes, free)
         inputs = examples(checkpoint, traced, self.dtypes)
@@ -128,7 +133,7 @@ class Job:
             check.on(examples(checkpoint, trials[0], self.dtypes, spread), is_extreme=True)
         return content, str(check)
 
-    def exactly(self, shapes: Shapes, free: Sequence[Free]) -> tuple[bytes, str]:
+    def exactly(self, shapes: Shapes, free: Sequence[Free]) -> tuple[targets.Files, str]:
         try:
             return self.attempt(shapes, free)
         except Exception as error:  # torch's compiler raises errors of many types
@@ -140,7 +145,7 @@ class Job:
 
     def best(
         self, shapes: Shapes, candidates: Sequence[Free], is_guess: bool
-    ) -> tuple[bytes, Sequence[Free], str]:
+    ) -> tuple[targets.Files, Sequence[Free], str]:
         """Height and width go free together or not at all, which keeps the attempts few."""
         image = [one for one in candidates if one.is_spatial]
         groups = [[one] for one in candidates if not one.is_spatial] + [image] * bool(image)
@@ -185,9 +190,12 @@ def convert(
     given_dtypes: dict[str | None, Any],
     report: Report,
     asked: Asked | None = None,
-    names_outputs_by_node: bool = False,
+    **options: bool,
 ) -> None:
-    """In `given_dtypes`, None stands for all inputs. Without `asked`, all axes are free that can be."""
+    """In `given_dtypes`, None stands for all inputs. Without `asked`, all axes are free that can be.
+
+    `options` are fields of `Job`.
+    """
     check_output(output, checkpoint)
     if for_onnx:
         targets.require_onnx()
@@ -200,7 +208,8 @@ def convert(
         torch.random.fork_rng(devices=[]),
         switched(numpy_shapes=checkpoint.numpy_shapes, numpy_arrays=False, precision=None),
     ):
-        job = Job(checkpoint, for_onnx, input_dtypes(checkpoint, given_dtypes), report, names_outputs_by_node)
+        dtypes = input_dtypes(checkpoint, given_dtypes)
+        job = Job(checkpoint, for_onnx, dtypes, report, file_name=os.path.basename(output), **options)
         shapes, sources = find_shapes(checkpoint, given)
         free: Sequence[Free] = (
             free_axes(checkpoint, shapes) if asked is None else asked_axes(checkpoint, shapes, asked)
@@ -212,8 +221,11 @@ def convert(
             content, free, check = job.best(shapes, free, GUESSED in sources.values())
         else:
             content, check = job.exactly(shapes, free)
-    with replacing(output) as target:
-        target.write(content)
+    with together():
+        for ending, part in content.items():
+            check_output(output + ending, checkpoint)
+            with replacing(output + ending) as target:
+                target.write(part)
     for name, shape in shapes.items():
         report(
             f"Input {name}: {dtype_name(job.dtypes[name])} {shape}, {sources[name]}. {_freedom(name, free)}"
@@ -221,7 +233,7 @@ def convert(
     if checkpoint.labels:
         report(f"Left out {', '.join(checkpoint.labels)}, which only training needs.")
     report(f"Outputs: {', '.join(checkpoint.original.list_outputs())}.")
-    report(f"Wrote {output}; {check}.")
+    report(f"Wrote {' and '.join(output + ending for ending in sorted(content))}; {check}.")
     opening = (
         f"onnxruntime.InferenceSession({output!r})" if for_onnx else f"torch.export.load({output!r}).module()"
     )

@@ -3,7 +3,9 @@
 import importlib.util
 import io
 import os
+import tempfile
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
@@ -15,16 +17,21 @@ from mxops.gluon_compat._core.nesting import take_apart
 from mxops.gluon_compat._core.unstable import allow_sizes_of_one
 
 Runner = Callable[..., list[Tensor]]
+Files = dict[str, bytes]  # by what follows the output's name
 _OPSET = 18
+_MOST_WEIGHT_BYTES = 2**31 - 2**26  # in one ONNX file, which leaves room for the graph
+WEIGHTS_ENDING = ".data"
 
 
 class Names(NamedTuple):
     inputs: list[str]
     outputs: list[str]
     axes: dict[str, dict[int, str]]  # the free ones of each input
+    file: str
+    has_weights_apart: bool  # even where one file would hold them
 
 
-def as_pt2(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
+def as_pt2(program: ExportedProgram, names: Names) -> tuple[Files, Runner]:
     # The file keeps these, and only their nesting matters.
     program.example_inputs = (
         tuple(x.new_zeros([min(size, 2) for size in x.shape]) for x in program.example_inputs[0]),
@@ -37,7 +44,7 @@ def as_pt2(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
     torch.export.save(program, file := io.BytesIO())
     file.seek(0)
     loaded = torch.export.load(file).module()
-    return file.getvalue(), lambda *inputs: take_apart(loaded(*inputs))[0]
+    return {"": file.getvalue()}, lambda *inputs: take_apart(loaded(*inputs))[0]
 
 
 def require_onnx() -> None:
@@ -80,8 +87,9 @@ def _tidy(model: Any, names: Names) -> None:
     passes.NameFixPass()(model)
 
 
-def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
+def as_onnx(program: ExportedProgram, names: Names) -> tuple[Files, Runner]:
     import onnx
+    import onnx_ir
     import onnxruntime
 
     from mxops.gluon_compat._export.onnx_operators import TRANSLATIONS
@@ -98,19 +106,22 @@ def as_onnx(program: ExportedProgram, names: Names) -> tuple[bytes, Runner]:
         if value.shape and not isinstance(value.shape[axis], int)
     }
     exported.rename_axes(labels)  # type: ignore[arg-type]
-    model = exported.model_proto
-    if foreign := {f"{node.domain}.{node.op_type}" for node in model.graph.node if node.domain}:
+    graph = exported.model.graph
+    if foreign := {f"{node.domain}.{node.op_type}" for node in graph if node.domain}:
         raise MXNetError(f"ONNX has no standard operator for {', '.join(sorted(foreign))}")
-    if model.ByteSize() >= 2**31:
-        raise MXNetError("one ONNX file holds at most 2 GB; write a .pt2 instead")
-    onnx.checker.check_model(content := model.SerializeToString())
+    size = sum(value.const_value.nbytes for value in graph.initializers.values() if value.const_value)
+    apart = names.file + WEIGHTS_ENDING if names.has_weights_apart or size > _MOST_WEIGHT_BYTES else None
     onnxruntime.disable_telemetry_events()  # in case the program imported it before we did
     settings = onnxruntime.SessionOptions()
     settings.log_severity_level = 4  # its errors are raised as well
-    session = onnxruntime.InferenceSession(content, settings, ["CPUExecutionProvider"])
+    with tempfile.TemporaryDirectory() as folder:
+        onnx_ir.save(exported.model, path := Path(folder, names.file), "protobuf", external_data=apart)
+        onnx.checker.check_model(path)
+        session = onnxruntime.InferenceSession(path, settings, ["CPUExecutionProvider"])
+        files = {file.name.removeprefix(names.file): file.read_bytes() for file in Path(folder).iterdir()}
 
     def run(*inputs: Tensor) -> list[Tensor]:
         arrays = {name: tensor.numpy() for name, tensor in zip(names.inputs, inputs, strict=True)}
         return list(map(torch.as_tensor, session.run(None, arrays)))
 
-    return content, run
+    return files, run

@@ -31,6 +31,11 @@ _RANGE = ("min_calib_range", "max_calib_range")
 _ROUNDING = ("_contrib_quantize", "_contrib_quantize_v2")
 
 
+def check_backend(caller: str, backend: object) -> None:
+    if backend not in ("MKLDNN", "MKLDNN_QUANTIZE"):
+        raise NotImplementedError(f"{caller}: there is no graph backend {backend!r}")
+
+
 def _is_set(text: dict[str, str], key: str) -> bool:
     return text.get(key, "").lower() in ("true", "1")
 
@@ -47,9 +52,8 @@ class Unfolder:
     """For the nodes of one file, in order."""
 
     def __init__(self) -> None:
-        self._unrounded: dict[
-            Node, Entry
-        ] = {}  # where MXNet has int32, or moves its input's levels as they are
+        # Where MXNet has int32, or moves its input's levels as they are.
+        self._unrounded: dict[Node, Entry] = {}
 
     def takes(self, kind: str, inputs: Sequence[Entry]) -> bool:
         is_of_ours = kind == "_contrib_dequantize" and bool(inputs) and inputs[0][0] in self._unrounded

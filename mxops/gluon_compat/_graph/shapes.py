@@ -223,13 +223,14 @@ def _ask(node: Node, shapes: Sequence[Shape | None]) -> list[Shape] | None:
 
 
 def _infer(
-    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape]
+    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape | None]
 ) -> tuple[dict[Entry, Shape], dict[Entry, Outline]]:
     nodes = in_order(heads)
     solver, outlines = _Solver(nodes, given), dict[Entry, Outline]()
     for node, shape in partial.items():
         solver.known.pop((node, 0), None)
-        solver.declare(node, shape)
+        if shape is not None:
+            solver.declare(node, shape)
     with switched(recording=False, training=False):
         solver.solve(nodes)
         while not all((node, 0) in solver.known for node in nodes):
@@ -248,9 +249,12 @@ def _infer(
 
 
 def infer_shapes(
-    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape] = {}
+    heads: Sequence[Entry], given: Mapping[Node, Shape], partial: Mapping[Node, Shape | None] = {}
 ) -> dict[Entry, Shape]:
-    """The shapes that follow from those of some variables. Shapes that do not fit raise MXNetError."""
+    """The shapes that follow from those of some variables. Shapes that do not fit raise MXNetError.
+
+    None in `partial` sets aside what a variable declares.
+    """
     return _infer(heads, given, partial)[0]
 
 

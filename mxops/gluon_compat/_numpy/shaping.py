@@ -90,10 +90,10 @@ def repeat(a: Value, repeats: int, axis: int | None = None) -> Value:
 
 def resize(a: Value, new_shape: Any) -> Value:
     count = math.prod(np.atleast_1d(new_shape).astype(int).tolist())
-    if getattr(a, "size", None) == 0:
-        return make(a._kind, "_npi_zeros", shape=new_shape, dtype=a.dtype, ctx=a.ctx)
     places = make(a._kind, "_npi_arange", start=0, stop=count, dtype="int64", ctx=getattr(a, "ctx", None))
-    return take(a, places, mode="wrap").reshape(new_shape)
+    # A zero goes after the values, and is reached only if there are none.
+    padded = pad(reshape(a, -1), ((0, 1),))
+    return take(padded, places % run("size_array", a).clip(1, count or 1), mode="clip").reshape(new_shape)
 
 
 def diag(array: Value, k: int = 0) -> Value:

@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._operators.shadows import shadow_of
 
 
@@ -22,6 +23,28 @@ class _Tie(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         # torch visits them all the same, and no zero can meet an infinity on the way.
         return grad, *[None] * ctx.count
+
+
+class _Start(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, data: Tensor, slope: Tensor, follows_torch: bool) -> Tensor:
+        ctx.set_materialize_grads(False)
+        ctx.slope, ctx.follows_torch, ctx.shape = slope, follows_torch, data.shape
+        ctx.is_compiled = torch.compiler.is_compiling()
+        return data.clone()
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor | None) -> tuple[Tensor, None, None]:
+        if grad is None or not ctx.follows_torch:
+            return ctx.slope.expand(ctx.shape).clone(), None, None
+        if ctx.is_compiled:  # which has zeros for None
+            grad = grad.where(grad.any(), 1)
+        return grad * ctx.slope, None, None
+
+
+def as_loss(data: Tensor, slope: Tensor) -> Tensor:
+    """Its gradient is `slope` whatever is done with it. Under `to_torch`, one that arrives weights that."""
+    return _Start.apply(data, slope, modes.follows_torch_loss)
 
 
 def tied(result: Tensor, *losses: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """Gradients through integers, which MXNet has and torch does not.
 
 A tensor of integers may have a shadow: floats of the same shape that stand for it in torch's graph. Casts,
-`gather_nd` and `scatter_nd` pass shadows on. Every other operator ends the gradient, as torch does.
+and operators that only move values, pass shadows on. Every other operator ends the gradient, as torch does.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Container
 from typing import Any
 
 import torch
@@ -56,3 +57,28 @@ def moved(move: Callable[[Tensor], Tensor], data: Tensor) -> Tensor:
     if (shadow := shadow_of(data)) is not data:
         result.shadow = move(shadow)  # type: ignore[attr-defined]
     return result
+
+
+def kept(copy: Tensor, original: Tensor) -> Tensor:
+    if (shadow := shadow_of(original)) is not original:
+        copy.shadow = shadow  # type: ignore[attr-defined]
+    return copy
+
+
+def passed_on(move: Callable[..., Any], indices: Container[int]) -> Callable[..., Any]:
+    """For an operator that only moves the elements of its inputs, but for those at `indices`."""
+
+    @functools.wraps(move)
+    def function(*inputs: Any, **attributes: Any) -> Any:
+        result = move(*inputs, **attributes)
+        parts: Any = (result,) if isinstance(result, Tensor) else result
+        if parts[0].is_floating_point() or all(x is None or shadow_of(x) is x for x in inputs):
+            return result
+        shadows = [x if x is None or at in indices else shadow_of(x).double() for at, x in enumerate(inputs)]
+        moved = move(*shadows, **attributes)
+        for part, shadow in zip(parts, (moved,) if isinstance(moved, Tensor) else moved, strict=True):
+            if not any(part is x for x in inputs):
+                part.shadow = shadow
+        return result
+
+    return function

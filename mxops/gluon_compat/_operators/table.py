@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import torch
 
 from mxops.gluon_compat._core.errors import MXNetError
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.attributes import Shape, parser_for
 
 Attributes = dict[str, Any]
@@ -66,6 +67,8 @@ class Operator:
     subgraph_inputs: Callable[[Attributes], list[list[tuple[int, int]]]] | None = None
     # Whether it may give its inputs a gradient when its results get none. See losses.py.
     is_loss: bool = False
+    # Whether it only moves values, so that gradients pass through integers too. See shadows.py.
+    only_moves: bool = False
     # Whether monitors see its inputs as input0, input1, and not by their names.
     numbers_inputs: bool = False
     # Whether it takes `__instances__`, a dict in which an executor lets it keep objects between calls.
@@ -89,6 +92,9 @@ class Operator:
         self.defaults = {p.name: p.default for p in attributes if p.default is not p.empty}
         self.required = frozenset(self.parsers) - frozenset(self.defaults)
         self.attribute_names = list(self.parsers)
+        if self.only_moves:
+            indices = {at for at, name in enumerate(self.inputs) if name in self.free_inputs}
+            self.function = shadows.passed_on(self.function, indices)
 
     def split_arguments(
         self, args: Sequence[Any], kwargs: dict[str, Any], kind: type[_Item]

@@ -63,7 +63,7 @@ class _Moments:
 
     @staticmethod
     def of(first: np.ndarray, second: np.ndarray) -> "_Moments":
-        values = np.stack([first.ravel(), second.ravel()], dtype=np.float64)
+        values = np.array([first.ravel(), second.ravel()], np.float64)
         means = values.mean(1)
         centred = values - means[:, None]
         return _Moments(first.size, means, centred @ centred.T)

@@ -18,6 +18,7 @@ from mxops.gluon_compat._core.dtypes import torch_dtype
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
 from mxops.gluon_compat._graph.expression import METHODS, add_methods
+from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.checks import at_least_1d
 from mxops.gluon_compat.ndarray._reading import Reading
 from mxops.gluon_compat.ndarray._reshaping import Reshaping
@@ -64,7 +65,10 @@ class NDArray(Reading, InPlaceArithmetic, Reshaping):
             return new_array(
                 self._result_class, self._with_axes(selection.read(tensor)).contiguous(), self._ctx
             )
-        part = self._with_axes(selection.read(self._node if self._origin else tensor.data)).contiguous()
+        part = shadows.moved(
+            lambda whole: self._with_axes(selection.read(whole)).contiguous(),
+            self._node if self._origin else tensor.data,
+        )
         if not selection.gather and not selection.backwards:
             note: Any = selection.basic, {"shape": part.shape}, origin[:1], 0
             origin.append(note)

@@ -26,6 +26,7 @@ from mxops.gluon_compat._graph.nodes import (
     in_order,
     variables,
 )
+from mxops.gluon_compat._graph.optimized import check_backend
 from mxops.gluon_compat._operators.attributes import as_text, is_none
 from mxops.gluon_compat._operators.table import HINTS, OPERATORS, Attributes, Operator
 
@@ -190,6 +191,11 @@ class Symbol(Expression):
         if name and (node := composed._node()) and node.op:
             node.name = name
         return composed
+
+    def get_backend_symbol(self, backend: str) -> "Symbol":
+        """A copy. Graphs are fused when they run, so MXNet's own backends have nothing to add."""
+        check_backend("Symbol.get_backend_symbol", backend)
+        return self.__copy__()
 
     def _compose(self, *args: "Symbol", **kwargs: Any) -> None:
         self._heads = self(*args, **kwargs)._heads

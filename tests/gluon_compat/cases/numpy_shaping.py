@@ -55,6 +55,13 @@ cases.calls(
     grad=False,
 )
 cases.calls(
+    """np.split(empty, {cuts}) ;; np.vsplit(empty, {cuts}) ;; np.hsplit(empty.T, {cuts})
+    np.resize({x}, (2, 2)) ;; np.resize({x}, ()) ;; npx.slice(empty, (), ()) ;; npx.slice(v, (), ())""",
+    cuts=[[1, 5], [2, 1], [-1]],
+    x="s empty",
+    grad=False,
+)
+cases.calls(
     """np.{f}({shape}) ;; np.{f}(2, {dtype}) ;; np.empty({shape}).shape ;; np.full({shape}, 2.5)
     np.full(2, True) ;; np.full(2, 7, {dtype}) ;; np.zeros(2, order='F') ;; np.arange({limits})
     np.arange(4, dtype='int32') ;; np.linspace(1, 2, {n}) ;; np.linspace(0, 9, 4, False, True)

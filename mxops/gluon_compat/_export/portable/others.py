@@ -15,6 +15,10 @@ refuse(
     " ".join(name for name in OPERATORS if "update" in name) + " reset_arrays", "it is a step of an optimizer"
 )
 refuse("Custom", "it is Python code; write it with other operators, or cut the graph before it")
+refuse(
+    "_mxops_quantized_dense _mxops_quantized_embedding",
+    "it needs mxops's kernels; convert the float checkpoint, and give the result to mxops.quantize",
+)
 refuse("_cvimdecode _cvimread", "it decodes a file; give the model pixels instead")
 refuse("_sample_unique_zipfian", "it draws until it has enough, which only training needs")
 refuse("_npi_share_memory", "an exported graph has no addresses")

@@ -30,27 +30,8 @@ _COMPARISONS = {
     for test, sign in _TESTS.items()
     for name in (f"_{test}", f"broadcast_{test}", f"_{test}_scalar")
 }
-_METHODS = {
-    name: name
-    for name in [
-        "abs",
-        "ceil",
-        "cos",
-        "cosh",
-        "erf",
-        "erfinv",
-        "exp",
-        "expm1",
-        "floor",
-        "log",
-        "log10",
-        "log1p",
-        "log2",
-    ]
-}
-_METHODS |= {
-    name: name for name in ["reciprocal", "rsqrt", "sign", "sin", "sinh", "sqrt", "square", "tan", "trunc"]
-}
+_NAMED_ALIKE = "abs ceil cos cosh erf erfinv exp expm1 floor log log10 log1p log2 reciprocal rsqrt"
+_METHODS = {name: name for name in f"{_NAMED_ALIKE} sign sin sinh sqrt square tan trunc".split()}
 _METHODS |= {f"arc{name}": f"a{name}" for name in ["cos", "cosh", "sin", "sinh", "tan", "tanh"]}
 _METHODS |= {"negative": "neg", "fix": "trunc", "gammaln": "lgamma", "BlockGrad": "detach"}
 _REDUCTIONS = {"sum": "sum", "mean": "mean", "max": "amax", "min": "amin", "nansum": "nansum"}
@@ -88,9 +69,8 @@ def _arithmetic(call: Call) -> str:
 @form(*_COMPARISONS)
 def _comparison(call: Call) -> str:
     call.hint = "mask"
-    return _as_result(
-        call, f"({call.x()} {_COMPARISONS[call.kind]} {call.x(1) if call.count == 2 else _number(call)})"
-    )
+    test = f"{call.x()} {_COMPARISONS[call.kind]} {call.x(1) if call.count == 2 else _number(call)}"
+    return test if call.result.dtype is torch.bool else _as_result(call, f"({test})")
 
 
 @form(
@@ -149,7 +129,7 @@ def _cast(call: Call) -> str:
     return call.x() if call.result.dtype is call.like().dtype else _as_result(call, call.x())
 
 
-@form("make_loss")
+@form("make_loss", "cast_storage")
 def _make_loss(call: Call) -> str:
     return call.x()
 
@@ -174,6 +154,26 @@ def _position(call: Call) -> str:
     text = f"{call.x()}.{call.kind}({options.axis}{', keepdim=True' * options.keepdims})"
     left = rank if options.keepdims else 0 if options.axis is None else rank - 1
     return _as_result(call, at_least_1d(call, text, left))
+
+
+@form("topk", "sort", "argsort")
+def _ordering(call: Call) -> str:
+    options = call.options
+    wanted = getattr(options, "ret_typ", "value" if call.kind == "sort" else "indices")
+    if options.axis is None or wanted not in ("value", "indices"):
+        raise Unwritable("it flattens its input, or gives more than its values or their places")
+    text = f"{call.x()}.sort(dim={options.axis}{', descending=True' * (not options.is_ascend)}, stable=True)"
+    if call.kind == "topk" and options.k > 0:
+        text = f"{call.x()}.topk({options.k}, {options.axis}{', largest=False' * options.is_ascend})"
+    return f"{text}.values" if wanted == "value" else _as_result(call, f"{text}.indices")
+
+
+@form("_linalg_gemm2")
+def _scaled_product(call: Call) -> str:
+    if call.options.axis != -2:
+        raise Unwritable("its matrices are not on the last axes")
+    text = f"{call.x()}{'.mT' * call.options.transpose_a} @ {call.x(1)}{'.mT' * call.options.transpose_b}"
+    return text + f" * {literal(call.options.alpha)}" * (call.options.alpha != 1)
 
 
 @form("L2Normalization")

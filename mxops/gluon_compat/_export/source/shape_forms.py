@@ -1,6 +1,7 @@
 """Operators that rearrange, cut, join or make arrays. Sizes are written so that they stay free."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from mxops.gluon_compat._export.source.call import Call, Unwritable, form
 from mxops.gluon_compat._export.source.steps import literal
@@ -32,8 +33,8 @@ def _identity(call: Call) -> str:
     return call.x()
 
 
-def _reshaped(source: list[str], codes: list[int]) -> list[str]:
-    """`target_sizes`, on sizes that are expressions."""
+def _decoded(source: list[str], codes: list[Any]) -> list[str]:
+    """`target_sizes`, on sizes that are expressions. None drops an axis."""
     sizes: list[str] = []
     while codes:
         code, taken = codes.pop(0), 1
@@ -46,24 +47,25 @@ def _reshaped(source: list[str], codes: list[int]) -> list[str]:
         elif code == -4:
             parts = codes.pop(0), codes.pop(0)
             sizes += [f"{source[0]} // {max(parts)}" if part == -1 else str(part) for part in parts]
-        else:
+        elif code is not None:
             sizes.append(str(code))
         source = source[taken:]
     return sizes
 
 
-@form("Reshape", moves=True)
-def _reshape(call: Call) -> str:
-    options, x = call.options, call.x()
-    if not options.shape:
-        sizes = [str(size or -1) for size in options.target_shape] or ["()"]
-        sizes = [_sizes(call)[0], *sizes[1:]] if options.keep_highest else sizes
-    else:
-        step = -1 if options.reverse else 1
-        sizes = _reshaped(_sizes(call)[::step], list(options.shape[::step]))[::step]
+def reshaped(call: Call, codes: Sequence[int | None]) -> str:
+    x, step = call.x(), -1 if call.options.reverse else 1
+    sizes = _decoded(_sizes(call)[::step], list(codes[::step]))[::step] or ["()"]
     if "-1" not in sizes and "shape" in (longest := max(reversed(sizes), key=len)):
         sizes[sizes.index(longest)] = "-1"
     return f"{x}.reshape({_listed(sizes)})"
+
+
+@form("Reshape", moves=True)
+def _reshape(call: Call) -> str:
+    options = call.options
+    older = [size or -1 for size in options.target_shape]
+    return reshaped(call, options.shape or ([0, *older[1:]] if options.keep_highest else older))
 
 
 @form("reshape_like", moves=True)

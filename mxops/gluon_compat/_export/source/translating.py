@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._export.checkpoint import Checkpoint
-from mxops.gluon_compat._export.source import layer_forms, math_forms, shape_forms  # noqa: F401
+from mxops.gluon_compat._export.source import layer_forms, math_forms, numpy_forms, shape_forms  # noqa: F401
 from mxops.gluon_compat._export.source.call import FORMS, MOVES, Call, Facts, Unwritable
 from mxops.gluon_compat._export.source.steps import Layer, Scope, Step, Value
 from mxops.gluon_compat._graph.nodes import Node

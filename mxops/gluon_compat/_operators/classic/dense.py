@@ -18,6 +18,10 @@ def _dense_shapes(attributes: Attributes, data: Shape) -> dict[str, Shape]:
     return {"weight": (attributes["num_hidden"], width), "bias": (attributes["num_hidden"],)}
 
 
+def as_rows(data: Tensor) -> Tensor:
+    return data.flatten(1) if data.dim() > 1 else data.reshape(-1, 1)
+
+
 @operator(
     "FullyConnected",
     "_sparse_FullyConnected",
@@ -37,7 +41,7 @@ def fully_connected(
     """`data @ weight.T + bias`, over all axes but the first, or without `flatten` over the last."""
     floating(data)
     if flatten and data.dim() != 2:
-        data = data.flatten(1) if data.dim() > 2 else data.reshape(-1, 1)
+        data = as_rows(data)
     if data.dtype is not weight.dtype or weight.shape != (num_hidden, data.shape[-1]):
         same_dtype(data, weight)
         has_shape("weight", weight, (num_hidden, data.shape[-1]))

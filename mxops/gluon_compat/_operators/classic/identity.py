@@ -1,18 +1,17 @@
 """Operators that pass on their input's values or its shape, changing at most the dtype or the gradient."""
 
-from typing import Any
-
 import torch
 from torch import Tensor
 
 from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.checks import same_shape
+from mxops.gluon_compat._operators.losses import as_loss
 from mxops.gluon_compat._operators.table import operator
 
 _MIXED_PRECISION = (torch.float16, torch.bfloat16, torch.float32)
 
 
-@operator("_copy", "identity", keeps_shape=True)
+@operator("_copy", "identity", only_moves=True, keeps_shape=True)
 def identity(data: Tensor) -> Tensor:
     return data
 
@@ -29,20 +28,10 @@ def block_grad(data: Tensor) -> Tensor:
     return data.detach()
 
 
-class _Loss(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, data: Tensor) -> Tensor:
-        return data.clone()
-
-    @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> Tensor:
-        return torch.ones_like(grad)
-
-
 @operator("make_loss", "_sparse_make_loss", keeps_shape=True, outputs=("loss",), is_loss=True)
 def make_loss(data: Tensor) -> Tensor:
     """The same values, with a gradient of ones whatever is done with them."""
-    return _Loss.apply(data) if data.requires_grad else data
+    return as_loss(data, data.new_ones(())) if data.requires_grad else data
 
 
 @operator("zeros_like", "_sparse_zeros_like", keeps_shape=True)

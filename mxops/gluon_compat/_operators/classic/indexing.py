@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 
 from mxops.gluon_compat._core.errors import MXNetError
-from mxops.gluon_compat._operators import shadows
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.checks import (
     OutOfRange,
@@ -53,7 +52,7 @@ def _positions(indices: Tensor, size: int, mode: str) -> Tensor:
     return positions
 
 
-@operator("take", free_inputs=["indices"])
+@operator("take", only_moves=True, free_inputs=["indices"])
 def take(
     a: Tensor, indices: Tensor, *, axis: int = 0, mode: Literal["clip", "raise", "wrap"] = "clip"
 ) -> Tensor:
@@ -65,7 +64,7 @@ def take(
     return at_least_1d(a.index_select(axis, positions.reshape(-1)).reshape(shape))
 
 
-@operator("pick", "choose_element_0index", free_inputs=["index"])
+@operator("pick", "choose_element_0index", only_moves=True, free_inputs=["index"])
 def pick(
     data: Tensor,
     index: Tensor,
@@ -90,7 +89,7 @@ def pick(
     return result if keepdims else at_least_1d(result.squeeze(axis))
 
 
-@operator("batch_take", integer_inputs=["indices"], free_inputs=["indices"])
+@operator("batch_take", only_moves=True, integer_inputs=["indices"], free_inputs=["indices"])
 def batch_take(a: Tensor, indices: Tensor) -> Tensor:
     """One element from each row."""
     if indices.dtype is not torch.int32:
@@ -149,9 +148,9 @@ def _coordinates(indices: Tensor, shape: Shape) -> tuple[Tensor, ...]:
     return coordinates
 
 
-@operator("gather_nd", free_inputs=["indices"])
+@operator("gather_nd", only_moves=True, free_inputs=["indices"])
 def gather_nd(data: Tensor, indices: Tensor) -> Tensor:
-    return shadows.moved(lambda values: values[_coordinates(indices, data.shape)], data)
+    return data[_coordinates(indices, data.shape)]
 
 
 def _scatter(base: Tensor, data: Tensor, indices: Tensor, adds: bool = False) -> Tensor:
@@ -160,10 +159,10 @@ def _scatter(base: Tensor, data: Tensor, indices: Tensor, adds: bool = False) ->
     return base.index_put(coordinates, data, adds)
 
 
-@operator("scatter_nd", free_inputs=["indices"])
+@operator("scatter_nd", only_moves=True, free_inputs=["indices"])
 def scatter_nd(data: Tensor, indices: Tensor, *, shape: Shape) -> Tensor:
     """Zeros, with `data` where `gather_nd` would read it."""
-    return shadows.moved(lambda values: _scatter(values.new_zeros(shape), values, indices), data)
+    return _scatter(data.new_zeros(shape), data, indices)
 
 
 @operator("_backward_gather_nd", free_inputs=["indices"])
@@ -182,6 +181,7 @@ def scatter_set_nd(lhs: Tensor, rhs: Tensor, indices: Tensor, *, shape: Shape) -
 @operator(
     "where",
     "_sparse_where",
+    only_moves=True,
     free_inputs=["condition"],
     shapes_from_all=lambda _, known: dict.fromkeys("xy", known[1] or known[2]),
 )

@@ -14,6 +14,7 @@ from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.checks import floating, has_rank, has_shape, same_dtype
 from mxops.gluon_compat._operators.classic._running import move_average
 from mxops.gluon_compat._operators.classic.softmax import softmax_along
+from mxops.gluon_compat._operators.losses import as_loss
 from mxops.gluon_compat._operators.table import Attributes, operator
 
 _Normalization = Literal["batch", "null", "valid"]
@@ -197,14 +198,13 @@ def make_loss(
 
     `batch` divides that by the size of all axes but the last, and `valid` by the count above `valid_thresh`.
     """
-
-    def gradient(losses: Tensor, head: Tensor) -> Tensor:
-        if normalization == "valid":
-            return torch.full_like(losses, grad_scale) / (losses > valid_thresh).sum().clamp(min=1)
-        rows = math.prod(losses.shape[:-1]) if normalization == "batch" else 1
-        return torch.full_like(losses, grad_scale / rows)
-
-    return _with_gradient(data, data, gradient)
+    floating(data)
+    if not data.requires_grad:
+        return data
+    if normalization == "valid":
+        return as_loss(data, data.new_full((), grad_scale) / (data > valid_thresh).sum().clamp(min=1))
+    rows = math.prod(data.shape[:-1]) if normalization == "batch" else 1
+    return as_loss(data, data.new_full((), grad_scale / rows))
 
 
 @_loss(

@@ -12,6 +12,7 @@ from torch.nn.utils import rnn as packing
 
 from mxops.gluon_compat._core.errors import MXNetError
 from mxops.gluon_compat._core.modes import modes
+from mxops.gluon_compat._core.unstable import scan
 from mxops.gluon_compat._operators.attributes import Shape
 from mxops.gluon_compat._operators.checks import floating, has_rank, has_shape, has_values, same_dtype
 from mxops.gluon_compat._operators.classic._gru import gru
@@ -22,6 +23,8 @@ from mxops.gluon_compat._operators.table import Attributes, operator
 warnings.filterwarnings("ignore", "LSTM with projections is not supported with oneDNN", module=__name__)
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "lstm": 4, "gru": 3}
+States = tuple[Tensor, ...]
+_Clip = tuple[float, float, bool]  # the cell state's range, and whether NaN is clipped too
 _KERNELS = {"rnn_relu": torch.rnn_relu, "rnn_tanh": torch.rnn_tanh, "lstm": torch.lstm, "gru": torch.gru}
 
 
@@ -75,14 +78,14 @@ def _fused(
 ) -> Sequence[Tensor]:
     if mode == "gru" and lengths is None and data.is_cpu and not torch.compiler.is_compiling():
         return gru(data, states[0], weights, directions, dropout)
-    is_exporting = torch.compiler.is_exporting()
-    if is_exporting and lengths is not None and mode != "lstm":
-        return _masked(mode, data, states[0], weights, lengths, directions)
-    if mode == "lstm" and (lengths is not None if is_exporting else torch.compiler.is_dynamo_compiling()):
-        # torch.compile cannot differentiate oneDNN's kernel, nor an exporter follow packing.
-        return _clipped_lstm(
-            data, states, weights, lengths, directions, dropout, (-math.inf, math.inf, False)
-        )
+    if torch.compiler.is_exporting():
+        # It unrolls plain layers, gets projections wrong, and cannot follow packing.
+        if mode.startswith("rnn") or len(weights[0]) == 5:
+            return _stepwise(mode, data, states, weights, lengths, directions, dropout)
+        if lengths is not None:
+            return _masked(mode, data, states, weights, lengths, directions)
+    elif mode == "lstm" and torch.compiler.is_dynamo_compiling():  # it cannot differentiate oneDNN's kernel
+        return _stepwise(mode, data, states, weights, lengths, directions, dropout)
     flat = [weight for group in weights for weight in group]
     # cuDNN keeps what backward needs only in train mode.
     train = dropout > 0 or any(tensor.requires_grad for tensor in (data, flat[0], *states))
@@ -99,70 +102,99 @@ def _fused(
     return output, *(state[:, packed.unsorted_indices] for state in states)
 
 
+def _valid_steps(data: Tensor, lengths: Tensor) -> Tensor:
+    return (torch.arange(data.shape[0], device=data.device)[:, None] < lengths)[..., None]
+
+
+def _holding_the_cell(data: Tensor, weights: list[Tensor], is_valid: Tensor) -> tuple[Tensor, list[Tensor]]:
+    """One more feature, set in the padding, shuts an LSTM's input gate there and opens its forget gate."""
+    push = data.new_tensor([-1e30, 1e30, 0, 0]).repeat_interleave(len(weights[0]) // 4)
+    marked = torch.cat([data.where(is_valid, 0), (~is_valid).to(data.dtype)], 2)
+    return marked, [torch.cat([weights[0], push[:, None]], 1), *weights[1:]]
+
+
 def _masked(
-    mode: str, data: Tensor, state: Tensor, weights: list[list[Tensor]], lengths: Tensor, directions: int
+    mode: str,
+    data: Tensor,
+    states: list[Tensor],
+    weights: list[list[Tensor]],
+    lengths: Tensor,
+    directions: int,
 ) -> Sequence[Tensor]:
-    """Runs over the padding too, for the modes whose state is their output."""
-    is_valid = (torch.arange(data.shape[0], device=data.device)[:, None] < lengths)[..., None]
-    last, finals = (lengths - 1).clamp(min=0)[None, :, None].expand_as(state[:1]), []
+    """Runs over the padding too, and takes each row's state from its last output."""
+    is_valid = _valid_steps(data, lengths)
+    last, finals = (lengths - 1).clamp(min=0)[None, :, None].expand_as(states[0][:1]), []
     for first in range(0, len(weights), directions):
         outputs = []
         for index in range(first, first + directions):
-            ordered = data if index == first else reverse_valid_steps(data, lengths)
-            output = _fused(mode, ordered, [state[index : index + 1]], [weights[index]], None, 1, 0)[0]
-            finals.append(output.gather(0, last))
+            ordered, own = data if index == first else reverse_valid_steps(data, lengths), weights[index]
+            if mode == "lstm":
+                ordered, own = _holding_the_cell(ordered, own, is_valid)
+            initial = [state[index : index + 1] for state in states]
+            output, _, *cell = _fused(mode, ordered, initial, [own], None, 1, 0)
+            finals.append([output.gather(0, last), *cell])
             outputs.append(output if index == first else reverse_valid_steps(output, lengths))
         data = torch.cat(outputs, 2).where(is_valid, 0)
-    return data, torch.cat(finals)
+    return data, *map(torch.cat, zip(*finals, strict=True))
 
 
-def _clipped_direction(
-    data: Tensor,
-    hidden: Tensor,
-    cell: Tensor,
-    weights: list[Tensor],
-    lengths: Tensor,
-    clip: tuple[float, float, bool],
-) -> tuple[Tensor, Tensor, Tensor]:
-    low, high, clips_nan = clip
+def _cell(mode: str, gates: Tensor, states: States, weights: list[Tensor], clip: _Clip | None) -> States:
+    if mode != "lstm":
+        return (gates.relu() if mode == "rnn_relu" else gates.tanh(),)
+    admit, keep, candidate, emit = gates.chunk(4, 1)
+    cell = keep.sigmoid() * states[1] + admit.sigmoid() * candidate.tanh()
+    if clip:
+        low, high, clips_nan = clip
+        cell = cell.clamp(low, high).nan_to_num(low) if clips_nan else cell.clamp(low, high)
+    output = emit.sigmoid() * cell.tanh()
+    return functional.linear(output, weights[4]) if len(weights) == 5 else output, cell
+
+
+def _one_direction(
+    mode: str, data: Tensor, states: States, weights: list[Tensor], lengths: Tensor, clip: _Clip | None
+) -> tuple[States, Tensor]:
+    is_exporting = torch.compiler.is_exporting()
+    if is_exporting:  # a scan refuses tensors that share memory
+        states, weights = tuple(map(torch.clone, states)), list(map(torch.clone, weights))
+
+    def step(old: States, inputs: Sequence[Tensor]) -> tuple[States, Tensor]:
+        from_input, is_valid = inputs
+        new = _cell(mode, from_input + functional.linear(old[0], weights[1], weights[3]), old, weights, clip)
+        kept = tuple(torch.where(is_valid, *pair) for pair in zip(new, old, strict=True))
+        return kept, new[0].where(is_valid, 0)
+
+    sequences = functional.linear(data, weights[0], weights[2]), _valid_steps(data, lengths)
+    if is_exporting:
+        return scan(step, states, sequences)
     outputs = []
-    for step, from_input in enumerate(functional.linear(data, weights[0], weights[2])):
-        gates = from_input + functional.linear(hidden, weights[1], weights[3])
-        admit, keep, candidate, emit = gates.chunk(4, 1)
-        new_cell = (keep.sigmoid() * cell + admit.sigmoid() * candidate.tanh()).clamp(low, high)
-        if clips_nan:
-            new_cell = new_cell.nan_to_num(low)
-        output = emit.sigmoid() * new_cell.tanh()
-        if len(weights) == 5:
-            output = functional.linear(output, weights[4])
-        is_valid = (step < lengths)[:, None]
-        hidden, cell = output.where(is_valid, hidden), new_cell.where(is_valid, cell)
-        outputs.append(output.where(is_valid, 0))
-    return torch.stack(outputs), hidden, cell
+    for inputs in zip(*sequences, strict=True):
+        states, output = step(states, inputs)
+        outputs.append(output)
+    return states, torch.stack(outputs)
 
 
-def _clipped_lstm(
+def _stepwise(
+    mode: str,
     data: Tensor,
     states: list[Tensor],
     weights: list[list[Tensor]],
     lengths: Tensor | None,
     directions: int,
     dropout: float,
-    clip: tuple[float, float, bool],
+    clip: _Clip | None = None,
 ) -> Sequence[Tensor]:
-    """Step by step, since none of torch's kernels clips the cell state."""
+    """For all modes but the GRU, where torch's kernels cannot serve. None of them clips the cell state."""
     if lengths is None:
-        lengths = torch.full(data.shape[1:2], len(data), device=data.device)
+        lengths = torch.full(data.shape[1:2], data.shape[0], device=data.device)
     finals = []
     for first in range(0, len(weights), directions):
-        if first:
+        if first and dropout:
             data = functional.dropout(data, dropout)
         outputs = []
         for index in range(first, first + directions):
             ordered = data if index == first else reverse_valid_steps(data, lengths)
-            output, *final = _clipped_direction(
-                ordered, states[0][index], states[1][index], weights[index], lengths, clip
-            )
+            initial = tuple(state[index] for state in states)
+            final, output = _one_direction(mode, ordered, initial, weights[index], lengths, clip)
             outputs.append(output if index == first else reverse_valid_steps(output, lengths))
             finals.append(final)
         data = torch.cat(outputs, 2)
@@ -242,7 +274,7 @@ def rnn(
             )
         weights = _unflatten(parameters, shapes, cells)
         clip = lstm_state_clip_min, lstm_state_clip_max, lstm_state_clip_nan
-        results = _clipped_lstm(data, states, weights, sequence_length, directions, dropout, clip)
+        results = _stepwise(mode, data, states, weights, sequence_length, directions, dropout, clip)
     else:
         weights = _unflatten(parameters, shapes, cells)
         results = _fused(mode, data, states, weights, sequence_length, directions, dropout)

@@ -63,7 +63,7 @@ def target_sizes(source: Sequence[int], codes: Shape, reverse: bool = False) -> 
         raise MXNetError(f"the shape {codes} refers to more axes than {tuple(source)} has") from None
 
 
-@operator("Reshape", "reshape")
+@operator("Reshape", "reshape", only_moves=True)
 def reshape(
     data: Tensor,
     *,
@@ -89,7 +89,7 @@ def _axis_range(begin: int | None, end: int | None, rank: int) -> tuple[int, int
     return first, last
 
 
-@operator("reshape_like", free_inputs=["rhs"])
+@operator("reshape_like", only_moves=True, free_inputs=["rhs"])
 def reshape_like(
     lhs: Tensor,
     rhs: Tensor,
@@ -107,18 +107,18 @@ def reshape_like(
     return lhs.reshape(lhs.shape[:begin] + middle + lhs.shape[end:])
 
 
-@operator("Flatten", "flatten", numbers_inputs=True)
+@operator("Flatten", "flatten", only_moves=True, numbers_inputs=True)
 def flatten(data: Tensor) -> Tensor:
     """Merges all axes but the first."""
     return data.flatten(1) if data.dim() > 1 else data.reshape(data.numel(), 1)
 
 
-@operator("expand_dims")
+@operator("expand_dims", only_moves=True)
 def expand_dims(data: Tensor, *, axis: int) -> Tensor:
     return data.unsqueeze(axis)
 
 
-@operator("squeeze")
+@operator("squeeze", only_moves=True)
 def squeeze(data: Tensor, *, axis: Shape | None = None) -> Tensor:
     if axis is None:
         return always_1d(data.squeeze())
@@ -128,34 +128,34 @@ def squeeze(data: Tensor, *, axis: Shape | None = None) -> Tensor:
     return always_1d(data.squeeze(axis))
 
 
-@operator("transpose")
+@operator("transpose", only_moves=True)
 def transpose(data: Tensor, *, axes: Shape = ()) -> Tensor:
     return data.permute(axes or tuple(range(data.dim() - 1, -1, -1)))
 
 
-@operator("SwapAxis", "swapaxes")
+@operator("SwapAxis", "swapaxes", only_moves=True)
 def swapaxes(data: Tensor, *, dim1: int = 0, dim2: int = 0) -> Tensor:
     return data.transpose(dim1, dim2)
 
 
-@operator("reverse", "flip", keeps_shape=True)
+@operator("reverse", "flip", only_moves=True, keeps_shape=True)
 def reverse(data: Tensor, *, axis: Shape) -> Tensor:
     return data.flip(axis)
 
 
-@operator("tile")
+@operator("tile", only_moves=True)
 def tile(data: Tensor, *, reps: Shape) -> Tensor:
     if 0 in reps and not modes.numpy_shapes:
         raise MXNetError(f"expected positive reps, got {reps}")
     return data.tile(reps)
 
 
-@operator("repeat")
+@operator("repeat", only_moves=True)
 def repeat(data: Tensor, *, repeats: int, axis: int | None = None) -> Tensor:
     return data.repeat_interleave(repeats, axis if repeats else None)
 
 
-@operator("diag")
+@operator("diag", only_moves=True)
 def diag(data: Tensor, *, k: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     """A matrix with a vector on its `k`th diagonal, or that diagonal of an array with more axes."""
     return data.diag(k) if data.dim() == 1 else data.diagonal(k, axis1, axis2)
@@ -167,28 +167,28 @@ def _check_blocks(data: Tensor, block_size: int, sizes: Sequence[int], power: in
         raise MXNetError(f"the shape {tuple(data.shape)} does not divide into blocks of size {block_size}")
 
 
-@operator("depth_to_space")
+@operator("depth_to_space", only_moves=True)
 def depth_to_space(data: Tensor, *, block_size: int) -> Tensor:
     _check_blocks(data, block_size, data.shape[1:2], 2)
     blocks = data.unflatten(1, (block_size, block_size, -1))
     return blocks.permute(0, 3, 4, 1, 5, 2).flatten(4).flatten(2, 3)
 
 
-@operator("space_to_depth")
+@operator("space_to_depth", only_moves=True)
 def space_to_depth(data: Tensor, *, block_size: int) -> Tensor:
     _check_blocks(data, block_size, data.shape[2:], 1)
     blocks = data.unflatten(3, (-1, block_size)).unflatten(2, (-1, block_size))
     return blocks.permute(0, 3, 5, 1, 2, 4).flatten(1, 3)
 
 
-@operator("broadcast_to")
+@operator("broadcast_to", only_moves=True)
 def broadcast_to(data: Tensor, *, shape: Shape = ()) -> Tensor:
     """A 0 in `shape` keeps that axis."""
     has_rank("data", data, len(shape))
     return data.expand(shape if modes.numpy_shapes else [size or -1 for size in shape])
 
 
-@operator("broadcast_axis", "broadcast_axes")
+@operator("broadcast_axis", "broadcast_axes", only_moves=True)
 def broadcast_axis(data: Tensor, *, axis: Shape = (), size: Shape = ()) -> Tensor:
     if len(axis) != len(size):
         raise MXNetError(f"expected a size for each axis in {axis}, got {size}")
@@ -200,7 +200,7 @@ def broadcast_axis(data: Tensor, *, axis: Shape = (), size: Shape = ()) -> Tenso
     return data.expand(sizes)
 
 
-@operator("broadcast_like", free_inputs=["rhs"])
+@operator("broadcast_like", only_moves=True, free_inputs=["rhs"])
 def broadcast_like(
     lhs: Tensor, rhs: Tensor, *, lhs_axes: Shape | None = None, rhs_axes: Shape | None = None
 ) -> Tensor:

@@ -25,7 +25,7 @@ def _check_layout(data: Tensor, sequence_length: Tensor | None, axis: int) -> No
         has_shape("sequence_length", sequence_length, (data.shape[1 - axis],))
 
 
-@operator("SequenceMask", free_inputs=["sequence_length"], **_LENGTH_RULES)
+@operator("SequenceMask", only_moves=True, free_inputs=["sequence_length"], **_LENGTH_RULES)
 def sequence_mask(
     data: Tensor,
     sequence_length: Tensor | None = None,
@@ -46,7 +46,7 @@ def sequence_mask(
     return data.masked_fill(is_padding, value)
 
 
-@operator("SequenceLast", free_inputs=["sequence_length"], **_LENGTH_RULES)
+@operator("SequenceLast", only_moves=True, free_inputs=["sequence_length"], **_LENGTH_RULES)
 def sequence_last(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:
@@ -65,7 +65,7 @@ def reverse_valid_steps(data: Tensor, lengths: Tensor) -> Tensor:
     return data[sources, torch.arange(data.shape[1], device=data.device)]
 
 
-@operator("SequenceReverse", free_inputs=["sequence_length"], **_LENGTH_RULES)
+@operator("SequenceReverse", only_moves=True, free_inputs=["sequence_length"], **_LENGTH_RULES)
 def sequence_reverse(
     data: Tensor, sequence_length: Tensor | None = None, *, use_sequence_length: bool = False, axis: int = 0
 ) -> Tensor:

@@ -16,7 +16,9 @@ from mxops.gluon_compat._operators.classic.creation import storable
 from mxops.gluon_compat._operators.table import Attributes, operator
 
 
-@operator("Concat", "concat", "_sparse_concat", needs_one_dtype=True, count_attribute="num_args")
+@operator(
+    "Concat", "concat", "_sparse_concat", only_moves=True, needs_one_dtype=True, count_attribute="num_args"
+)
 def concat(*data: Tensor, dim: int = 1) -> Tensor:
     same_dtype(*data)
     return torch.cat(data, dim)
@@ -27,7 +29,7 @@ def rnn_param_concat(*data: Tensor, dim: int = 1) -> Tensor:
     return concat(*data, dim=dim)
 
 
-@operator("stack", count_attribute="num_args")
+@operator("stack", only_moves=True, count_attribute="num_args")
 def stack(*data: Tensor, axis: int = 0) -> Tensor:
     same_dtype(*data)
     return torch.stack(data, axis)
@@ -41,7 +43,7 @@ def _parts(data: Tensor, sizes: list[int], axis: int, squeeze_axis: bool) -> tup
     return data.unbind(axis)
 
 
-@operator("SliceChannel", "split", outputs=lambda attributes: attributes["num_outputs"])
+@operator("SliceChannel", "split", only_moves=True, outputs=lambda attributes: attributes["num_outputs"])
 def split(data: Tensor, *, num_outputs: int, axis: int = 1, squeeze_axis: bool = False) -> tuple[Tensor, ...]:
     """Cuts an axis into `num_outputs` equal parts."""
     size = data.shape[wrap_axis(axis, data.dim())]
@@ -54,7 +56,7 @@ def _part_count(attributes: Attributes) -> int:
     return attributes["sections"] or len(attributes["indices"])
 
 
-@operator("_split_v2", outputs=_part_count)
+@operator("_split_v2", only_moves=True, outputs=_part_count)
 def split_v2(
     data: Tensor, *, indices: Shape, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> tuple[Tensor, ...]:
@@ -63,6 +65,8 @@ def split_v2(
     if sections > 0:
         sizes = [size // sections + (index < size % sections) for index in range(sections)]
         return _parts(data, sizes, axis, squeeze_axis)
+    if not size:  # every place lies past the end
+        indices = (0,) * len(indices)
     sizes = [end - begin for begin, end in itertools.pairwise((*indices, size))]
     if not sizes or indices[0] < 0 or min(sizes) < 0:
         raise MXNetError(f"expected indices that rise within an axis of size {size}, got {indices}")
@@ -77,9 +81,11 @@ def forwards(part: builtins.slice, size: int) -> builtins.slice:
 
 def _region(data: Tensor, begin: Bounds, end: Bounds, step: Bounds) -> tuple[tuple, list[int]]:
     """A key for torch, and the axes that are then to be reversed."""
-    if not 0 < len(begin) == len(end) <= data.dim() or len(step) not in (0, len(begin)):
+    least = int(not modes.numpy_shapes)
+    if not least <= len(begin) == len(end) <= data.dim() or len(step) not in (0, len(begin)):
         raise MXNetError(
-            f"expected begin, end and step for the same 1 to {data.dim()} axes, got {begin}, {end} and {step}"
+            f"expected begin, end and step for the same {least} to {data.dim()} axes, "
+            f"got {begin}, {end} and {step}"
         )
     if not step:
         return tuple(map(builtins.slice, begin, end)), []
@@ -90,7 +96,7 @@ def _region(data: Tensor, begin: Bounds, end: Bounds, step: Bounds) -> tuple[tup
     return tuple(key), backwards
 
 
-@operator("slice", "crop", "_sparse_slice")
+@operator("slice", "crop", "_sparse_slice", only_moves=True)
 def slice(data: Tensor, *, begin: Bounds, end: Bounds, step: Bounds = ()) -> Tensor:
     key, backwards = _region(data, begin, end, step)
     return data[key].flip(backwards) if backwards else data[key]
@@ -115,7 +121,7 @@ def slice_assign_scalar(
     return result
 
 
-@operator("slice_axis")
+@operator("slice_axis", only_moves=True)
 def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None) -> Tensor:
     size = data.shape[wrap_axis(axis, data.dim())]
     first = begin + size if begin < 0 else begin
@@ -125,7 +131,7 @@ def slice_axis(data: Tensor, *, axis: int, begin: int, end: int | None) -> Tenso
     return data.narrow(axis, first, last - first)
 
 
-@operator("slice_like", free_inputs=["shape_like"])
+@operator("slice_like", only_moves=True, free_inputs=["shape_like"])
 def slice_like(data: Tensor, shape_like: Tensor, *, axes: Shape = ()) -> Tensor:
     """The start of each of `axes`, or of every axis, up to its size in `shape_like`."""
     if not axes:
@@ -153,7 +159,7 @@ def crop(*data: Tensor, offset: Shape = (0, 0), h_w: Shape = (0, 0), center_crop
     return images
 
 
-@operator("Pad", "pad")
+@operator("Pad", "pad", only_moves=True)
 def pad(
     data: Tensor, *, mode: Literal["constant", "edge", "reflect"], pad_width: Shape, constant_value: float = 0
 ) -> Tensor:

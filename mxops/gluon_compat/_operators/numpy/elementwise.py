@@ -204,7 +204,7 @@ def hypot(x1: Tensor, x2: Tensor) -> Tensor:
     return _hypot(x1, x2)
 
 
-@operator("_npi_where", free_inputs=["condition"], needs_one_dtype=True)
+@operator("_npi_where", only_moves=True, free_inputs=["condition"], needs_one_dtype=True)
 def where(condition: Tensor, x: Tensor, y: Tensor) -> Tensor:
     same_dtype(x, y)
     return torch.where(condition.bool(), x, y)

@@ -15,7 +15,7 @@ from mxops.gluon_compat._operators.table import OPERATORS, operator
 _INFER, _KEEP, _DROP, _KEEP_REST, _MERGE, _SPLIT = -1, -2, -3, -4, -5, -6
 
 
-@operator("_np_reshape")
+@operator("_np_reshape", only_moves=True)
 def reshape(a: Tensor, *, newshape: Shape, order: str = "C") -> Tensor:
     if order != "C":
         raise NotImplementedError(f"the order {order!r}; as in MXNet, there is only 'C'")
@@ -48,7 +48,7 @@ def _decode(source: Sequence[int], codes: Sequence[int]) -> list[int]:
     return sizes
 
 
-@operator("_npx_reshape")
+@operator("_npx_reshape", only_moves=True)
 def reshape_by_codes(a: Tensor, *, newshape: Shape, reverse: bool = False, order: str = "C") -> Tensor:
     """-1 is inferred, -2 keeps an axis, -3 drops one, -4 keeps the rest, -5 merges two and -6 splits one."""
     step = -1 if reverse else 1
@@ -59,7 +59,7 @@ def reshape_by_codes(a: Tensor, *, newshape: Shape, reverse: bool = False, order
     return reshape(a, newshape=tuple(sizes), order=order)
 
 
-@operator("_np_transpose")
+@operator("_np_transpose", only_moves=True)
 def transpose(a: Tensor, *, axes: Shape | None = None) -> Tensor:
     if axes is None:
         return a.permute(tuple(range(a.dim() - 1, -1, -1)))
@@ -69,12 +69,12 @@ def transpose(a: Tensor, *, axes: Shape | None = None) -> Tensor:
     return a.permute(axes)
 
 
-@operator("_np_moveaxis")
+@operator("_np_moveaxis", only_moves=True)
 def moveaxis(a: Tensor, *, source: Shape, destination: Shape) -> Tensor:
     return a.movedim(source, destination)
 
 
-@operator("_np_squeeze")
+@operator("_np_squeeze", only_moves=True)
 def squeeze(a: Tensor, *, axis: Shape | None = None) -> Tensor:
     if axis is None or not a.dim():
         return a.squeeze()
@@ -83,23 +83,23 @@ def squeeze(a: Tensor, *, axis: Shape | None = None) -> Tensor:
     return a.squeeze(axis)
 
 
-@operator("_npi_broadcast_to")
+@operator("_npi_broadcast_to", only_moves=True)
 def broadcast_to(array: Tensor, *, shape: Shape = ()) -> Tensor:
     """A size of -2 keeps that axis."""
     return array.expand([-1 if size == _KEEP else size for size in shape])
 
 
-@operator("_npi_flip", keeps_shape=True)
+@operator("_npi_flip", only_moves=True, keeps_shape=True)
 def flip(data: Tensor, *, axis: Shape | None) -> Tensor:
     return data.flip(tuple(range(data.dim())) if axis is None else axis)
 
 
-@operator("_npi_rot90")
+@operator("_npi_rot90", only_moves=True)
 def rot90(data: Tensor, *, k: int = 1, axes: Shape | None = None) -> Tensor:
     return data.rot90(k, axes or (0, 1))
 
 
-@operator("_np_roll", keeps_shape=True)
+@operator("_np_roll", only_moves=True, keeps_shape=True)
 def roll(data: Tensor, *, shift: Shape | None = None, axis: Shape | None = None) -> Tensor:
     if not shift or len(shift) not in (1, len(axis or ())):
         raise MXNetError(f"expected one shift, or one for each axis in {axis}, got {shift}")
@@ -108,23 +108,23 @@ def roll(data: Tensor, *, shift: Shape | None = None, axis: Shape | None = None)
     return data.roll(shift * (len(axis) // len(shift)), axis) if axis else data
 
 
-@operator("_np_diag")
+@operator("_np_diag", only_moves=True)
 def diag(data: Tensor, *, k: int = 0) -> Tensor:
     has_rank("data", data, 1, 2)
     return data.diag(k)
 
 
-@operator("_np_diagflat")
+@operator("_np_diagflat", only_moves=True)
 def diagflat(data: Tensor, *, k: int = 0) -> Tensor:
     return data.reshape(-1).diag(k)
 
 
-@operator("_np_diagonal")
+@operator("_np_diagonal", only_moves=True)
 def diagonal(data: Tensor, *, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Tensor:
     return data.diagonal(offset, axis1, axis2)
 
 
-@operator("_npi_tril")
+@operator("_npi_tril", only_moves=True)
 def tril(data: Tensor, *, k: int = 0) -> Tensor:
     return (data.expand(len(data), -1) if data.dim() == 1 else data).tril(k)
 
@@ -144,7 +144,7 @@ def _joinable(arrays: Sequence[Tensor]) -> Sequence[Tensor]:
     return arrays
 
 
-@operator("_npi_concatenate", needs_one_dtype=True, count_attribute="num_args")
+@operator("_npi_concatenate", only_moves=True, needs_one_dtype=True, count_attribute="num_args")
 def concatenate(*data: Tensor, axis: int | None = 0) -> Tensor:
     if axis is None:
         return torch.cat([tensor.reshape(-1) for tensor in _joinable(data)])
@@ -156,7 +156,7 @@ def concatenate(*data: Tensor, axis: int | None = 0) -> Tensor:
 
 
 def _enter_stacking(name: str, kernel: Callable[..., Tensor]) -> None:
-    @operator(f"_npi_{name}", needs_one_dtype=True, count_attribute="num_args")
+    @operator(f"_npi_{name}", only_moves=True, needs_one_dtype=True, count_attribute="num_args")
     def function(*data: Tensor) -> Tensor:
         return kernel(_joinable(data))
 
@@ -165,14 +165,14 @@ for _name in "atleast_1d", "atleast_2d", "atleast_3d":
     _enter_padding_of_axes(_name)
 for _name in "column_stack", "dstack", "hstack", "vstack":
     _enter_stacking(_name, getattr(torch, _name))
-operator("_npi_stack", needs_one_dtype=True, count_attribute="num_args")(stack)
+operator("_npi_stack", only_moves=True, needs_one_dtype=True, count_attribute="num_args")(stack)
 
 
-@operator("_npi_hsplit", outputs=OPERATORS["_split_v2"].outputs)
+@operator("_npi_hsplit", only_moves=True, outputs=OPERATORS["_split_v2"].outputs)
 def hsplit(
     data: Tensor, *, indices: Shape, axis: int = 1, squeeze_axis: bool = False, sections: int = 0
 ) -> tuple[Tensor, ...]:
     return split_v2(data, indices=indices, axis=min(1, data.dim() - 1), sections=sections)
 
 
-operator("_npi_dsplit", outputs=OPERATORS["_split_v2"].outputs)(split_v2)
+operator("_npi_dsplit", only_moves=True, outputs=OPERATORS["_split_v2"].outputs)(split_v2)

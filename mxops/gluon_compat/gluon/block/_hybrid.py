@@ -9,6 +9,7 @@ from mxops.gluon_compat._core.context import Context, _defaults
 from mxops.gluon_compat._core.modes import modes, switched
 from mxops.gluon_compat._core.nesting import leaves_of
 from mxops.gluon_compat._formats.atomic import together
+from mxops.gluon_compat._graph.optimized import check_backend
 from mxops.gluon_compat.gluon.block._block import Block
 from mxops.gluon_compat.gluon.block._nesting import _flatten, _regroup
 from mxops.gluon_compat.gluon.block._op_hook import run_watched
@@ -223,7 +224,7 @@ class HybridBlock(Block):
         The options after that tuned MXNet's memory planner and engine, and change no result.
         """
         if backend is not None:
-            raise NotImplementedError(f"HybridBlock.hybridize: there is no graph backend {backend!r}")
+            check_backend("HybridBlock.hybridize", backend)
         flags = {"static_alloc": static_alloc, "static_shape": static_shape, "inline_limit": inline_limit}
         bulk_sizes = {"forward_bulk_size": forward_bulk_size, "backward_bulk_size": backward_bulk_size}
         flags |= {key: size for key, size in bulk_sizes.items() if size is not None}
