@@ -1,5 +1,6 @@
 """Holds written source against its checkpoint: outputs at several sizes, and a step of training."""
 
+import signal
 import subprocess
 import sys
 import tempfile
@@ -39,6 +40,8 @@ def _ask(text: str, weights: bytes, question: Any) -> dict[str, Any]:
         done = subprocess.run(
             [sys.executable, "-c", start, runner.__file__], cwd=folder, capture_output=True, text=True
         )
+        if done.returncode == -signal.SIGKILL:
+            raise MXNetError("the check was killed, probably for lack of memory; give a smaller --shape")
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
             raise MXNetError(f"the written source does not run: {cause}")

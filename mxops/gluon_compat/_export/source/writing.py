@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import math
 import os
 import pickle
 from collections import OrderedDict
@@ -30,6 +31,7 @@ from mxops.gluon_compat._export.source.translating import index_inputs, translat
 from mxops.gluon_compat._formats.atomic import replacing, together
 from mxops.gluon_compat._graph.nodes import Entry, Node, in_order
 
+_MANY_VALUES = 10**7
 _SIGNED = Spread(1, True)
 _LOSSES = {
     "SoftmaxOutput": "Probabilities. To train, give F.cross_entropy the scores before the softmax.",
@@ -85,9 +87,13 @@ def _sample(checkpoint: Checkpoint, inputs: Sequence[Tensor]) -> dict[Entry, Ten
 
 
 def _with_a_batch(checkpoint: Checkpoint, shapes: Shapes, free: Sequence[Free]) -> Shapes:
-    """Batch norm cannot train on one sample."""
+    """Three samples. A large graph gets as few as its batch norms can train on: float64 is slow."""
+    known = checkpoint.all_shapes(shapes)
+    norms = [node for node in checkpoint.nodes if node.op and "BatchNorm" in node.op.name]
+    has_lone_values = any(known[n.inputs[1]] == (math.prod(known.get(n.inputs[0], ())),) for n in norms)
+    count = 3 if sum(map(math.prod, known.values())) < _MANY_VALUES else 1 + has_lone_values
     for one in free:
-        if not one.is_spatial and one.size < 3 and fit(checkpoint, larger := one.resized(shapes, 3)):
+        if not one.is_spatial and one.size < count and fit(checkpoint, larger := one.resized(shapes, count)):
             shapes = larger
     return shapes
 
