@@ -2,10 +2,15 @@ PYTHON ?= python3
 BIN := .venv/bin
 CXX_FILES := $(shell find csrc tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: run quick test test-gpu record names compare-libraries build lint format clean
+.PHONY: run wheel quick test test-gpu record names compare-libraries build lint format clean
 
 run: build
 	$(BIN)/python -m mxops bench
+
+wheel: .venv/tools
+	rm -rf build/wheel
+	MXOPS_PREBUILT=1 $(BIN)/python -m pip wheel -q --no-build-isolation --no-deps -w build/wheel .
+	PATH="$(CURDIR)/$(BIN):$$PATH" build_support/repair build/wheel/*.whl dist
 
 # Two processes at most, and each file in one of them: the largest tests hold 13 GB.
 # They share the cores, so their idle threads must not spin, and their many children need cached bytecode.
@@ -21,7 +26,7 @@ quick: build lint
 	  -m "not slow" -k "not (3 and ranks) and not (4 and ranks)" --isa $(or $(ISA),best) --hypothesis-profile brief $(QUICK)
 
 test-gpu:
-	$(PYTHON) tests/cuda/run.py tests sanitizers bench
+	$(PYTHON) tests/cuda/run.py $(or $(STAGES),kernels programs sanitizers bench) $(if $(LOGS),--logs $(LOGS))
 
 build: .venv/built
 
@@ -30,8 +35,8 @@ build: .venv/built
 	$(BIN)/python -m pip install -q -r requirements-dev.txt
 	touch $@
 
-.venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py $(filter csrc/%,$(CXX_FILES))
-	@echo "Compiling mxops, which takes a few minutes the first time."
+.venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py mxops/_system.py $(filter csrc/%,$(CXX_FILES))
+	@echo "Compiling mxops, which takes about two minutes on two cores."
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
 	touch $@
 
@@ -48,6 +53,7 @@ record names compare-libraries: export PYTHONPATH := $(CURDIR)/tests/gluon_compa
 
 names: build
 	$(BIN)/python tools/public_names.py
+	$(BIN)/python tools/reference.py
 
 # Asks real MXNet again for the answers that the differential tests replay. It needs Python 3.11 or older.
 record: .venv/mxnet/installed

@@ -2,8 +2,9 @@
 
     python benchmarks/models.py [MODEL ...] [--seconds 20] [--against compile onnxruntime]
 
-It needs transformers, torch_geometric, onnxscript and onnxruntime, and downloads four small models.
+It needs transformers, peft, torch_geometric, onnxscript and onnxruntime, and downloads four small models.
 Each contender has a process of its own, so that none inherits another's memory, and they take turns.
+With --avx2, a newer processor keeps to the instructions of one that has only AVX2.
 """
 
 import argparse
@@ -22,10 +23,12 @@ import numpy as np
 import torch
 
 import mxops
+from mxops._loader import native
 
 from workloads import WORKLOADS, Workload
 
 RIVALS = {"compile": "`torch.compile`", "onnxruntime": "ONNX Runtime"}
+AVX2_FACTS = {"has_avx512": False, "multiplies_bfloat16": False, "multiplies_float16": False}
 step: Callable[[], object]  # of this process's contender
 
 
@@ -46,6 +49,8 @@ def prepare(name: str, contender: str) -> np.ndarray | None:
     """Returns the model's output without randomness, or None if the contender cannot run it."""
     global step
     warnings.simplefilter("ignore")
+    if os.environ.get("MXOPS_ISA") == "avx2":
+        native.set_machine_facts(native.machine_facts() | AVX2_FACTS)
     mxops.accelerate(contender == "mxops")
     torch.manual_seed(0)
     model, step, output, inputs = workload = WORKLOADS[name]()
@@ -106,7 +111,11 @@ if __name__ == "__main__":
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(WORKLOADS))
     parser.add_argument("--seconds", type=float, default=20, help="for each row")
     parser.add_argument("--against", nargs="*", choices=RIVALS, default=list(RIVALS))
+    parser.add_argument("--avx2", action="store_true")
     arguments = parser.parse_args()
+    if arguments.avx2:
+        os.environ.update(MXOPS_ISA="avx2", ATEN_CPU_CAPABILITY="avx2")
+        os.environ.update(ONEDNN_MAX_CPU_ISA="AVX2", MKL_ENABLE_INSTRUCTIONS="AVX2")
     if unknown := set(arguments.models) - set(WORKLOADS):
         parser.error(f"expected models among {', '.join(WORKLOADS)}, got {', '.join(unknown)}")
     columns = ["torch, ms", "`accelerate()`", *map(RIVALS.get, arguments.against), "Difference"]

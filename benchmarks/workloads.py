@@ -58,6 +58,15 @@ def gpt2_finetuning() -> Workload:
     return training(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
 
 
+def lora_bfloat16() -> Workload:
+    from peft import LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM
+
+    plain = AutoModelForCausalLM.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.bfloat16)
+    model, tokens = get_peft_model(plain, LoraConfig(target_modules="all-linear")), padded_tokens(1, 128)[0]
+    return training(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
+
+
 def bert_finetuning() -> Workload:
     from transformers import AutoModelForSequenceClassification
 
@@ -156,6 +165,7 @@ WORKLOADS = {
         encoder_training,
         long_context_training,
         gpt2_finetuning,
+        lora_bfloat16,
         bert_finetuning,
         nucleus_sampling,
         chat_bfloat16,

@@ -15,12 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from setuptools import build_meta
-from setuptools.build_meta import (  # noqa: F401  (hooks that need no change)
-    build_sdist,
-    get_requires_for_build_sdist,
-    prepare_metadata_for_build_editable,
-    prepare_metadata_for_build_wheel,
-)
+from setuptools.build_meta import build_sdist, get_requires_for_build_sdist  # noqa: F401  (unchanged)
 
 _OLDEST_TORCH = (2, 11)
 _PROBE = f"""
@@ -84,5 +79,7 @@ def _against_target(hook: Callable[..., str]) -> Callable[..., str]:
     return build
 
 
+prepare_metadata_for_build_wheel = _against_target(build_meta.prepare_metadata_for_build_wheel)
+prepare_metadata_for_build_editable = _against_target(build_meta.prepare_metadata_for_build_editable)
 build_wheel = _against_target(build_meta.build_wheel)
 build_editable = _against_target(build_meta.build_editable)

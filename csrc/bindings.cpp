@@ -12,8 +12,8 @@
 #include "machine/policy.h"
 #include "ops/handles.h"
 #include "runtime/memory_reuse.h"
-#include "runtime/system_memory.h"
 #include "runtime/threads.h"
+#include "system/system.h"
 
 namespace mxops {
 namespace {
@@ -207,12 +207,12 @@ PyObject* unload_file_pages(PyObject*, PyObject* tensor) {
   const Tensor& x = THPVariable_Unpack(tensor);
   return PyBool_FromLong(
       x.is_cpu() && x.is_non_overlapping_and_dense() &&
-      system_memory::unload_file_pages({reinterpret_cast<uintptr_t>(x.const_data_ptr()), x.nbytes()}));
+      os::unload_file_pages({reinterpret_cast<uintptr_t>(x.const_data_ptr()), x.nbytes()}));
   END_HANDLE_TH_ERRORS
 }
 
 PyObject* trim_heap(PyObject*, PyObject*) {
-  system_memory::trim_heap();
+  os::trim_heap();
   Py_RETURN_NONE;
 }
 

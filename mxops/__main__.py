@@ -9,7 +9,7 @@ from mxops._bench import command as bench
 
 _MXNET_COMMANDS = {
     "scan": ("_tools.scan", "list the MXNet names in some code that mxops.gluon_compat does not support"),
-    "convert": ("_export.command", "turn an MXNet checkpoint into a torch.export file"),
+    "convert": ("_export.command", "turn an MXNet checkpoint into PyTorch source, ONNX or torch.export"),
 }
 
 
@@ -22,7 +22,7 @@ def _main() -> int:
         run=_info.run
     )
     bench.configure(
-        commands.add_parser("bench", help="time the operators beside their peers on this machine")
+        commands.add_parser("bench", help="time whole models, and the operators beside their peers")
     )
     for name, (home, summary) in _MXNET_COMMANDS.items():
         command = commands.add_parser(name, help=summary, description=summary)

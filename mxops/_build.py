@@ -1,7 +1,7 @@
 """Compiles the extension for the torch of the running interpreter.
 
 setup.py runs this file as a script in the target environment, and the loader calls it after a torch upgrade.
-So it imports nothing from mxops.
+So it imports nothing of mxops that needs the binary.
 """
 
 import argparse
@@ -9,7 +9,6 @@ import concurrent.futures
 import hashlib
 import json
 import os
-import platform
 import re
 import shlex
 import shutil
@@ -17,17 +16,28 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 
+if __package__:
+    from mxops import _system
+else:
+    import _system  # type: ignore[import-not-found, no-redef]
+
 _PACKAGE = Path(__file__).resolve().parent
+_TORCH = Path(torch.__file__).parent
 # A wheel carries the sources inside the package; a checkout has them beside it.
 SOURCES = _PACKAGE / "_csrc" if (_PACKAGE / "_csrc").is_dir() else _PACKAGE.parent / "csrc"
 BINARY_NAME = "_C" + sysconfig.get_config_var("EXT_SUFFIX")
 
 _KEY_MARKER = "mxops build key: "
+_ANY = "any"
+# torch's headers take longer to compile than the files that use them, so these folders make only two units.
+_GLUE = {"python": ["runtime", "hybridize", "system", "."], "operators": ["ops", "accelerate", "machine"]}
+_GLUE_BYTES, _KERNEL_BYTES = 2500 << 20, 700 << 20  # that the compiler needs for one
 _COMMON_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "-fPIC", "-fvisibility=hidden", "-Wall", "-Wno-psabi"]
 # Multiply and add are fused only where the source says so, or results would depend on how a loop is split.
 KERNEL_FLAGS = ["-ffp-contract=off", "-fno-math-errno"]
@@ -36,7 +46,7 @@ _AVX2 = ["-DMXOPS_AVX2", *_FMA]
 _AVX512 = ["-DMXOPS_AVX512", *_FMA, "-mavx512f", "-mavx512bw", "-mavx512dq", "-mavx512vl"]
 _NVCC_FLAGS = ["-std=c++20", "-O2", "-DNDEBUG", "--fmad=false", "--expt-relaxed-constexpr"]
 # With no GPU in sight. Later GPUs compile the PTX when they first run it.
-_USUAL_GPUS = "7.5;8.0;9.0+PTX" + ";8.7" * (platform.machine() == "aarch64")
+_USUAL_GPUS = "7.5;8.0;9.0+PTX" + ";8.7" * (_system.architecture() == "aarch64")
 _GPU_FAMILIES = {
     "Turing": "7.5+PTX",
     "Ampere": "8.0;8.6+PTX",
@@ -91,7 +101,7 @@ def build_key() -> dict[str, str]:
         if path.suffix in (".h", ".cpp", ".cuh", ".cu"):
             digest.update(path.relative_to(SOURCES).as_posix().encode() + path.read_bytes())
     return {
-        "torch": str(torch.__version__),
+        "torch": torch.__version__.partition("+")[0],
         "torch commit": torch.version.git_version,
         "C++11 ABI": str(torch.compiled_with_cxx11_abi()),
         "CUDA": str(torch.version.cuda),
@@ -109,16 +119,21 @@ def read_key(binary: Path) -> dict[str, str] | None:
         return None
 
 
+def first_difference(built: dict[str, str], key: dict[str, str]) -> str | None:
+    return next((name for name in key if built.get(name) not in (key[name], _ANY)), None)
+
+
 def matches(binary: Path, key: dict[str, str]) -> bool:
-    return key.items() <= (read_key(binary) or {}).items()
+    built = read_key(binary)
+    return built is not None and first_difference(built, key) is None
 
 
 def _compiler() -> list[str]:
     compiler = shlex.split(os.environ.get("CXX") or "c++")
     if not shutil.which(compiler[0]):
         raise BuildError(
-            f"no C++ compiler was found (looked for '{compiler[0]}'). Install GCC 11 or later "
-            "('apt-get install g++'), or name a compiler in CXX"
+            f"no C++ compiler was found (looked for '{compiler[0]}'). Install GCC or Clang "
+            "('apt-get install g++', 'xcode-select --install'), or name a compiler in CXX"
         )
     return compiler
 
@@ -192,37 +207,48 @@ def cuda_plan() -> tuple[_Cuda | None, str]:
     return cuda, cuda.summary
 
 
-def _steps(folder: Path) -> list[_Step]:
-    """The compilations, then the link."""
-    compiler = _compiler()
-    torch_root = Path(torch.__file__).parent
+def _glue_flags(compiler: list[str]) -> list[str]:
     python_headers = sysconfig.get_path("include")
     if not Path(python_headers, "Python.h").exists():
         raise BuildError(
             f"Python.h is not in {python_headers}. Install it, for example with 'apt-get install python3-dev'"
         )
-    glue_flags = ["-isystem", str(torch_root / "include"), "-isystem", python_headers, "-fopenmp"]
-    glue_flags += [
-        "-DAT_PER_OPERATOR_HEADERS",
-        f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}",
-    ]
+    flags = ["-isystem", str(_TORCH / "include"), "-isystem", python_headers, "-fopenmp-simd"]
+    flags += ["-DAT_PER_OPERATOR_HEADERS", f"-D_GLIBCXX_USE_CXX11_ABI={int(torch.compiled_with_cxx11_abi())}"]
+    clang = re.search(r"clang version (\d+)", _run([*compiler, "--version"]))
+    # From 18 on, it names some templates otherwise than the GCC that built torch.
+    return flags + ["-fclang-abi-compat=17"] * bool(_system.IS_LINUX and clang and int(clang[1]) >= 18)
 
-    # No run path: these libraries, OpenMP's among them, are those that `import torch` has already loaded.
-    libraries = [f"-L{torch_root / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python", "-lgomp"]
+
+def _levels() -> Iterator[tuple[str, list[str], str]]:
+    """Each instruction set, with its flags and the files that are compiled for it."""
+    machine = _system.architecture()
+    has_better = machine == "aarch64" or torch.backends.cpu.get_cpu_capability().startswith("AVX")
+    for isa, flags in ISA_FLAGS.get(machine, {"baseline": []}).items():
+        is_fallback = isa == "baseline" and has_better
+        yield isa, [*flags, *["-O1"] * is_fallback], "*.cpp"
+    for isa, flags in _DOT_FLAGS.get(machine, {}).items():
+        yield isa, ["-DMXOPS_DOT", *flags], "*bytes.cpp"
+
+
+def _steps(folder: Path) -> list[_Step]:
+    """The compilations, then the link."""
+    compiler, extra = _compiler(), shlex.split(os.environ.get("CXXFLAGS", ""))
+    glue_flags = _glue_flags(compiler)
+    # No run path: these libraries are those that `import torch` has already loaded.
+    libraries = [f"-L{_TORCH / 'lib'}", "-lc10", "-ltorch_cpu", "-ltorch_python"]
     cuda, cuda_summary = cuda_plan()
     if cuda:
         glue_flags += ["-DMXOPS_CUDA", *cuda.include_flags]
         libraries += ["-lc10_cuda", "-ltorch_cuda", *cuda.library_flags, "-lcudart"]
 
-    def step(source: Path, group: str, command: list[str]) -> _Step:
-        place = source.relative_to(SOURCES).parts[1:-1] if source.is_relative_to(SOURCES) else ()
-        output = folder / ("_".join([group, *place, source.stem]) + ".o")
+    def step(source: Path, output: Path, command: list[str], *needed: Path) -> _Step:
         files = [f"-I{SOURCES}", "-MMD", "-MF", f"{output}.d", "-c", str(source), "-o", str(output)]
-        return _Step(output, [source], [*command, *files])
+        return _Step(output, [source, *needed], [*command, *files])
 
-    def compile_step(source: Path, group: str, flags: list[str]) -> _Step:
-        extra = shlex.split(os.environ.get("CXXFLAGS", ""))
-        return step(source, group, [*compiler, *_COMMON_FLAGS, *flags, *extra])
+    def object_of(source: Path, group: str) -> Path:
+        place = source.relative_to(SOURCES).parts[1:-1] if source.is_relative_to(SOURCES) else ()
+        return folder / ("_".join([group, *place, source.stem]) + ".o")
 
     def generated(name: str, text: str) -> Path:
         path = folder / name
@@ -230,40 +256,49 @@ def _steps(folder: Path) -> list[_Step]:
             path.write_text(text)
         return path
 
-    def unit(name: str, *others: Path) -> Path:
-        """torch's headers take longer to compile than a file that uses them, so a folder is one unit."""
-        files = [*sorted(SOURCES.glob(f"{name}/*.cpp")), *others]
-        return generated(
-            f"{name}.cpp", "".join(f'#include "{path.relative_to(SOURCES)}"\n' for path in files)
-        )
+    def unit(name: str, *patterns: str) -> Path:
+        files = [path.relative_to(SOURCES) for one in patterns for path in sorted(SOURCES.glob(one))]
+        return generated(name, "".join(f'#include "{path}"\n' for path in files))
 
-    glue = [
-        *map(unit, ("ops", "hybridize", "accelerate", "machine")),
-        unit("runtime", SOURCES / "bindings.cpp"),
-    ]
     facts = build_key() | {"MXOPS_CUDA": str(int(bool(cuda))), "CUDA kernels": cuda_summary}
+    facts |= {"CUDA": _ANY} if _cuda_switch() == "0" else {}
     key = json.dumps(_KEY_MARKER + json.dumps(facts))
-    stamp = generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')
-    steps = [compile_step(source, "all", glue_flags) for source in (*glue, stamp)]
-    levels = [
-        *(
-            (isa, flags, "*.cpp")
-            for isa, flags in ISA_FLAGS.get(platform.machine(), {"baseline": []}).items()
-        ),
-        *(
-            (isa, ["-DMXOPS_DOT", *flags], "*bytes.cpp")
-            for isa, flags in _DOT_FLAGS.get(platform.machine(), {}).items()
-        ),
+    glue = [
+        unit(f"{name}.cpp", *(Path(part, "*.cpp").as_posix() for part in parts))
+        for name, parts in _GLUE.items()
     ]
-    for isa, flags, pattern in levels:
-        for source in sorted((SOURCES / "cpu").rglob(pattern)):
-            steps.append(compile_step(source, isa, [*KERNEL_FLAGS, f"-DMXOPS_TARGET={isa}", *flags]))
+    glue.append(
+        generated("key.cpp", f'[[gnu::visibility("default")]] extern const char mxops_key[] = {key};\n')
+    )
+    steps = [
+        step(source, object_of(source, "all"), [*compiler, *_COMMON_FLAGS, *glue_flags, *extra])
+        for source in glue
+    ]
+    for isa, flags, pattern in _levels():
+        command = [*compiler, *_COMMON_FLAGS, *KERNEL_FLAGS, f"-DMXOPS_TARGET={isa}", *flags, *extra]
+        sources, parsed = sorted((SOURCES / "cpu").rglob(pattern)), []
+        if len(sources) > 1:
+            header = unit(f"{isa}.h", "cpu/precompiled.h")
+            steps.append(step(header, header.with_suffix(".h.gch"), [*command, "-x", "c++-header"]))
+            command, parsed = [*command, "-include", str(header)], [steps[-1].output]
+        steps += [step(source, object_of(source, isa), command, *parsed) for source in sources]
     if cuda:
-        steps += [step(source, "cuda", cuda.command) for source in sorted(SOURCES.glob("cuda/*.cu"))]
+        steps += [step(cu, object_of(cu, "cuda"), cuda.command) for cu in sorted(SOURCES.glob("cuda/*.cu"))]
 
-    objects, binary = [compiled.output for compiled in steps], folder / BINARY_NAME
-    link = [*compiler, "-shared", *map(str, objects), *libraries, *shlex.split(os.environ.get("LDFLAGS", ""))]
-    return [*steps, _Step(binary, objects, [*link, "-o", str(binary)])]
+    objects, binary = [one.output for one in steps if one.output.suffix == ".o"], folder / BINARY_NAME
+    link = [*compiler, *_system.link_flags(), *map(str, objects), *libraries]
+    link += [*shlex.split(os.environ.get("LDFLAGS", "")), "-o", str(binary)]
+    return [*steps, _Step(binary, objects, link)]
+
+
+def _jobs() -> int:
+    """As many as the processors and the memory allow, with both units of glue among them."""
+    asked = os.environ.get("MAX_JOBS", "").strip()
+    if asked and not (asked.isdigit() and int(asked)):
+        raise BuildError(f"expected MAX_JOBS to be a positive number, got '{asked}'")
+    spare = _system.memory_limit() - len(_GLUE) * _GLUE_BYTES
+    in_memory = 1 if spare < 0 else len(_GLUE) + spare // _KERNEL_BYTES
+    return int(asked or min(_system.processors(), in_memory, 16))
 
 
 def _run(command: list[str]) -> str:
@@ -288,26 +323,26 @@ def _ninja_file(steps: list[_Step]) -> str:
     for step in steps:
         lines.append(f"build {escape(step.output)}: run {' '.join(map(escape, step.inputs))}")
         lines.append("  line = " + shlex.join(step.command).replace("$", "$$"))
-        if step.output.suffix == ".o":
+        if step is not steps[-1]:
             lines.append(f"  depfile = {escape(step.output)}.d")
     return "\n".join(lines) + "\n"
 
 
 def build(folder: Path) -> Path:
     """Builds in `folder` and returns the binary. With ninja at hand, only what changed is compiled."""
-    if sys.platform != "linux":
-        raise BuildError(f"mxops builds only on Linux, and this is {sys.platform}")
+    if os.name != "posix":
+        raise BuildError(f"mxops builds only on Linux and macOS, and this is {sys.platform}")
     folder = folder.resolve()
     folder.mkdir(parents=True, exist_ok=True)
-    steps = _steps(folder)
-    jobs = int(os.environ.get("MAX_JOBS") or min(len(os.sched_getaffinity(0)), 16))
+    jobs, steps = _jobs(), _steps(folder)
     ninja = shutil.which("ninja") or shutil.which("ninja", path=sysconfig.get_path("scripts"))
     if ninja:
         (folder / "build.ninja").write_text(_ninja_file(steps))
         _run([ninja, "-C", str(folder), "-j", str(jobs)])
     else:  # ninja is not a run-time dependency, so a rebuild may have to do without it
         with concurrent.futures.ThreadPoolExecutor(jobs) as pool:
-            list(pool.map(_run, [step.command for step in steps[:-1]]))
+            for suffix in ".gch", ".o":
+                list(pool.map(_run, [step.command for step in steps if step.output.suffix == suffix]))
         _run(steps[-1].command)
     return steps[-1].output
 

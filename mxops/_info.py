@@ -3,21 +3,12 @@
 import argparse
 import importlib.metadata
 import platform
-from pathlib import Path
 
 import torch
 
 import mxops
+from mxops import _system
 from mxops._loader import cuda_kernels, native
-
-
-def _processor() -> str:
-    try:
-        lines = Path("/proc/cpuinfo").read_text().splitlines()
-    except OSError:
-        lines = []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.machine())
 
 
 def describe() -> dict[str, str]:
@@ -27,7 +18,7 @@ def describe() -> dict[str, str]:
         "numpy": importlib.metadata.version("numpy"),
         "scipy": importlib.metadata.version("scipy"),
         "Python": platform.python_version(),
-        "processor": _processor(),
+        "processor": _system.processor_name(),
         "instruction set": native.isa(),
         "MXOPS_ISA choices": ", ".join(native.supported_isas()),
         "threads": str(native.threads()),

@@ -35,7 +35,7 @@ def _why_unusable(key: dict[str, str]) -> str:
     built = _build.read_key(_INSTALLED)
     if built is None:
         return "there is no usable binary for this Python"
-    name = next((name for name in key if built.get(name) != key[name]), "torch")
+    name = _build.first_difference(built, key) or "torch"
     return f"the binary was built for {name} {built.get(name)}, and this is {name} {key[name]}"
 
 

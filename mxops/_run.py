@@ -10,6 +10,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from mxops import _system
 from mxops._accelerate import accelerate
 
 _STARTUP_FOLDER = Path(__file__).with_name("_startup")
@@ -80,13 +81,14 @@ def _command(parser: argparse.ArgumentParser, words: list[str], is_module: bool)
     return [os.path.abspath(script), *(python[1:] if _is_python(Path(script)) else []), *words[1:]]
 
 
-def _open_ledger() -> dict[str, int]:
+def _open_ledger() -> dict[str, object]:
     """A file without a name, so that nothing is left of it however the program ends."""
     with tempfile.TemporaryFile() as file:
         file.truncate(_LEDGER_BYTES)
         descriptor = os.dup(file.fileno())
     os.set_inheritable(descriptor, True)
-    return {"printer": os.getpid(), "descriptor": descriptor, "inode": os.fstat(descriptor).st_ino}
+    path = _system.path_of_descriptor(descriptor)
+    return {"printer": os.getpid(), "path": path, "inode": os.fstat(descriptor).st_ino}
 
 
 def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:

@@ -14,8 +14,8 @@
 
 #include "accelerate/draw_log.h"
 #include "runtime/device.h"
-#include "runtime/system_memory.h"
 #include "runtime/threads.h"
+#include "system/system.h"
 
 namespace mxops::accelerate {
 namespace {
@@ -59,7 +59,7 @@ bool is_in_checkpoint() {
 // Threads are numbered as they first ask, so only a new one can tell how far that has come. It takes 72 MB of
 // addresses; where those are limited, every thread counts as old.
 uint64_t number_of_next_thread() {
-  if (system_memory::limits_addresses()) return UINT64_MAX;
+  if (os::limits_addresses()) return UINT64_MAX;
   return std::async(at::RecordFunction::currentThreadId).get();
 }
 

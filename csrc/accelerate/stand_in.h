@@ -70,7 +70,7 @@ struct Signature<std::optional<Value> (*)(Args...)> {
 // `Ours` takes the arguments of the kernel `aten_name`, and `Torch` is torch's own function for it.
 template <Name TorchName, auto Ours, typename Signature<decltype(Ours)>::Torchs Torch, Key At = Key::CPU>
 StandIn stand_in(const char* aten_name) {
-  using Kernel = Signature<decltype(Ours)>::template Kernel<TorchName, Ours, Torch, At>;
+  using Kernel = typename Signature<decltype(Ours)>::template Kernel<TorchName, Ours, Torch, At>;
   named<TorchName>().kernels.push_back(
       {aten_name, At, [] { return torch::CppFunction(TORCH_FN(Kernel::call)); }, &Kernel::state()});
   return {};

@@ -32,7 +32,7 @@ Served isin(const Tensor& elements, const Tensor& tested, bool assumes_unique, b
     }
   }
   const std::span wanted(tested.const_data_ptr<int64_t>(), tested.numel());
-  const auto [least, most] = std::ranges::minmax(wanted);
+  const int64_t least = std::ranges::min(wanted), most = std::ranges::max(wanted);
   const uint64_t last = uint64_t(most) - uint64_t(least);
   if (!require(!assumes_unique && last < uint64_t(16 * elements.numel()), "few elements, or far apart"))
     return {};

@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <fstream>
 #include <stdexcept>
 
 #if defined(__x86_64__)
 #include <cpuid.h>
-#elif defined(__aarch64__)
-#include <sys/auxv.h>
 #endif
+
+#include "system/system.h"
 
 namespace mxops {
 namespace {
@@ -52,11 +51,11 @@ Processor ask_processor() {
 }
 #elif defined(__aarch64__)
 Processor ask_processor() {
-  const unsigned long first = getauxval(AT_HWCAP), second = getauxval(AT_HWCAP2);
+  const os::ArmFeatures features = os::arm_features();
   Processor found{.isas = {Isa::baseline, Isa::neon},
-                  .multiplies_bfloat16 = bool(second >> 14 & 1),
-                  .multiplies_float16 = bool(first >> 10 & 1)};
-  if (first >> 20 & 1) found.isas.push_back(Isa::neon_dot);
+                  .multiplies_bfloat16 = features.multiplies_bfloat16,
+                  .multiplies_float16 = features.multiplies_float16};
+  if (features.has_dot_product) found.isas.push_back(Isa::neon_dot);
   return found;
 }
 #else
@@ -69,30 +68,17 @@ const Processor& processor() {
   return found;
 }
 
-int64_t cache_bytes(int wanted_level, int64_t if_unlisted) {
-  for (int index = 0;; ++index) {
-    const std::string folder = "/sys/devices/system/cpu/cpu0/cache/index" + std::to_string(index);
-    int level, kilobytes;
-    std::string type;
-    if (!(std::ifstream(folder + "/level") >> level && std::ifstream(folder + "/type") >> type &&
-          std::ifstream(folder + "/size") >> kilobytes)) {
-      return if_unlisted;
-    }
-    if (level == wanted_level && type != "Instruction") return int64_t{kilobytes} << 10;
-  }
-}
-
 Machine this_machine() {
   const Processor& found = processor();
-  const int64_t second_cache = cache_bytes(2, 512 << 10);
+  const int64_t second_cache = os::cache_bytes(2).value_or(512 << 10);
   return {found.maker,
           found.isas.back(),
           std::ranges::count(found.isas, Isa::avx512) > 0,
           found.multiplies_bfloat16,
           found.multiplies_float16,
-          cache_bytes(1, 32 << 10),
+          os::cache_bytes(1).value_or(32 << 10),
           second_cache,
-          cache_bytes(3, second_cache)};
+          os::cache_bytes(3).value_or(second_cache)};
 }
 
 }  // namespace

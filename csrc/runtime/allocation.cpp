@@ -4,8 +4,6 @@
 #include <ATen/ops/empty.h>
 #include <ATen/ops/empty_strided.h>
 #include <c10/core/CPUAllocator.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <cstdlib>
 
@@ -14,6 +12,7 @@
 #endif
 
 #include "runtime/memory_reuse.h"
+#include "system/system.h"
 
 namespace mxops {
 namespace {
@@ -35,10 +34,7 @@ class ResultAllocator final : public c10::Allocator {
     const uintptr_t start = (reinterpret_cast<uintptr_t>(block) + alignment) & -alignment;
     void** data = reinterpret_cast<void**>(start);
     data[-1] = block;
-    if (bytes >= (4 << 20)) {
-      const uintptr_t page = getpagesize(), first = (start + page - 1) & -page;
-      madvise(reinterpret_cast<void*>(first), (start + bytes - first) & -page, MADV_HUGEPAGE);
-    }
+    if (bytes >= (4 << 20)) os::ask_for_huge_pages({start, bytes});
     c10::profiledCPUMemoryReporter().New(data, bytes);
     return {data, data, release, at::Device(at::kCPU)};
   }
@@ -68,9 +64,8 @@ constexpr c10::DispatchKeySet kCpuKeys(c10::DispatchKey::CPU);
 bool should_bypass_cache(const at::Tensor& result, bool (*is_large)(int64_t)) {
   if (!is_large(result.nbytes()) || !result.is_cpu()) return false;
   const uintptr_t start = reinterpret_cast<uintptr_t>(result.const_data_ptr());
-  const uintptr_t middle = (start + result.nbytes() / 2) & -uintptr_t(getpagesize());
-  unsigned char resident = 0;
-  return mincore(reinterpret_cast<void*>(middle), 1, &resident) == 0 && (resident & 1);
+  const size_t page = os::page_bytes();
+  return os::resident_bytes({(start + result.nbytes() / 2) & -page, page}) > 0;
 }
 
 at::Tensor new_result(at::Device device, at::IntArrayRef sizes, at::ScalarType dtype) {

@@ -7,8 +7,8 @@
 #include <thread>
 
 #include "runtime/page_pool.h"
-#include "runtime/system_memory.h"
 #include "runtime/threads.h"
+#include "system/system.h"
 
 namespace mxops::memory_reuse {
 namespace {
@@ -26,9 +26,10 @@ PagePool& pool = *new PagePool;  // never destroyed, since tensors may outlive t
 
 std::unique_lock<std::mutex> lock_pool() { return std::unique_lock(fork_safe_mutex<PagePool>()); }
 
-// Under a limit on addresses, whatever is kept could be what another library's allocation lacks.
+// Under a limit on addresses, whatever is kept could be what another library's allocation lacks. So it could
+// where the watcher cannot see them grow.
 void heed_limits() {
-  if (!system_memory::limits_addresses()) return;
+  if (os::counts_resident_pages() && !os::limits_addresses()) return;
   pool.shrink_to(cap = 0);
   pool.unmap_vacant();
 }
@@ -58,7 +59,7 @@ class Watcher {
   static constexpr int kTicksToRest = 1000, kHugePagesInTick = 32;
 
   void run() {
-    const bool has_huge_pages = system_memory::has_huge_pages_on_request();
+    const bool has_huge_pages = os::has_huge_pages_on_request();
     for (int64_t most_needed = 0;;) {
       std::this_thread::sleep_for(kTick);
       auto lock = lock_pool();
@@ -76,7 +77,7 @@ class Watcher {
   }
 
   static void make_room(int64_t& most_needed) {
-    const auto resident = system_memory::resident_bytes();
+    const auto resident = os::resident_bytes();
     if (!resident) return;
     const int64_t needed = int64_t(*resident) - int64_t(pool.kept());
     most_needed = std::max<int64_t>(most_needed, needed + (pool.most_lent_since_last_asked() - pool.lent()));
@@ -88,7 +89,7 @@ class Watcher {
     const auto next = waiting.upper_bound(last_tried_);
     last_tried_ = *(next == waiting.end() ? waiting.begin() : next);
     lock.unlock();
-    const bool is_settled = system_memory::settle_on_huge_page({last_tried_, kHugePage});
+    const bool is_settled = os::settle_on_huge_page({last_tried_, kHugePage});
     lock.lock();
     if (is_settled) waiting.erase(last_tried_);
   }

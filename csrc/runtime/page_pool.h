@@ -3,13 +3,12 @@
 #pragma once
 
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <unordered_map>
 #include <utility>
 
-#include "runtime/system_memory.h"
+#include "runtime/page_ranges.h"
 
 namespace mxops {
 
@@ -54,7 +53,7 @@ class PagePool {
       const Range smallest = *kept_.best_fit(0);
       const Range excess =
           kept_.cut_end(smallest, std::min(smallest.size, (kept() - bytes + kHugePage - 1) & -kHugePage));
-      if (resident) *resident += system_memory::resident_bytes(excess);
+      if (resident) *resident += os::resident_bytes(excess);
       vacate(excess);
     }
   }
@@ -91,7 +90,7 @@ class PagePool {
     // Huge pages are far cheaper to fill. Up to what was given up, they take no memory that was not taken
     // before.
     if (const size_t huge = std::min(traded_, bytes); huge >= 2 * kHugePage) {
-      madvise(range.data(), huge & -page_, MADV_HUGEPAGE);
+      os::ask_for_huge_pages({range.start, huge});
       traded_ -= huge;
     }
     return range;
@@ -117,7 +116,7 @@ class PagePool {
     return true;
   }
 
-  const size_t page_ = getpagesize();
+  const size_t page_ = os::page_bytes();
   PageRanges kept_, vacant_;
   std::unordered_map<uintptr_t, size_t> sizes_lent_;
   size_t lent_ = 0, most_lent_ = 0, most_lent_lately_ = 0;

@@ -7,15 +7,9 @@
 #include <optional>
 #include <set>
 
+#include "system/system.h"
+
 namespace mxops {
-
-struct Range {
-  uintptr_t start;
-  size_t size;
-
-  uintptr_t end() const { return start + size; }
-  void* data() const { return reinterpret_cast<void*>(start); }
-};
 
 class PageRanges {
  public:

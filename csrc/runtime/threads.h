@@ -19,7 +19,7 @@ std::mutex& fork_safe_mutex() {
   return mutex;
 }
 
-// libgomp's workers do not exist in a forked child, and waiting for them hangs. Our own kernels know that;
+// OpenMP's workers do not exist in a forked child, and waiting for them hangs. Our own kernels know that;
 // this guard also keeps the ATen operators that we call on one thread there. Elsewhere it does nothing.
 class SerialAfterFork {
  public:

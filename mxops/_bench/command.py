@@ -12,13 +12,18 @@ from pathlib import Path
 import torch
 
 from mxops import _info
-from mxops._bench import report
+from mxops._bench import models, report
 from mxops._bench.cases import CASES, CPU_ONLY
 from mxops._bench.measuring import Failure, Settings, outcomes
+from mxops._bench.timing import Result
+
+_PARTS = ["models", "operators"]
 
 
 def _operators(word: str) -> list[str]:
     """An operator's name, or a word of several names, such as `softmax`."""
+    if word in _PARTS:
+        return [word]
     found = [op for op in CASES if word == op or word in op.split("_") or f"fast_{word}" == op]
     if not found:
         guess = "".join(f" Did you mean {op}?" for op in difflib.get_close_matches(word, CASES, 1))
@@ -75,7 +80,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         nargs="*",
         type=_operators,
         metavar="OP",
-        help="an operator, or a family such as softmax (default: all)",
+        help="'models', 'operators', one operator, or a family such as softmax (default: all)",
     )
     add("--json", type=_output_file, metavar="FILE", help="also write the results as JSON")
     add("--chart", type=_chart_file, metavar="FILE", help="also draw them, as .png, .svg or .pdf")
@@ -95,14 +100,26 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def _show_progress(text: str) -> None:
     if sys.stderr.isatty():
         print(f"\r\033[K{text}", end="", file=sys.stderr, flush=True)
-    elif text:
-        print(text, file=sys.stderr, flush=True)
 
 
-def _plan(arguments: argparse.Namespace) -> list[tuple[str, int]]:
-    served = [op for op in CASES if arguments.device.type == "cpu" or op not in CPU_ONLY]
-    chosen = dict.fromkeys(op for family in arguments.ops for op in family) or served
+def _plan(words: list[str], device: torch.device) -> list[tuple[str, int]]:
+    every = [op for op in CASES if device.type == "cpu" or op not in CPU_ONLY]
+    chosen = every if "operators" in words else dict.fromkeys(op for op in words if op in CASES)
     return [(op, number) for op in chosen for number in range(len(CASES[op]))]
+
+
+def _time_models(seconds: float) -> dict[str, dict[str, float]]:
+    print(models.LEGEND, models.HEADER, sep="\n", flush=True)
+    found = {}
+    for name in models.MODELS:
+        try:
+            found[name] = models.measure(name, seconds)
+        except AssertionError as error:
+            print(f"{name}: it gave a wrong result, and was not timed: {error}", file=sys.stderr, flush=True)
+        else:
+            print(models.row(name, found[name]), flush=True)
+    print()
+    return found
 
 
 def _run(arguments: argparse.Namespace) -> int:
@@ -112,10 +129,17 @@ def _run(arguments: argparse.Namespace) -> int:
     if arguments.device.type == "cuda":
         machine["processor"] = torch.cuda.get_device_name(arguments.device)
     del machine["binary"]  # a path says nothing about speed, and results get shared
-    legend = "Microseconds per call. 'vs best' is against the fastest peer.\n"
-    print(report.machine_line(machine), legend, report.HEADER, sep="\n", flush=True)
+    print(report.machine_line(machine), flush=True)
+    words = [word for family in arguments.ops for word in family] or _PARTS
+    has_models = "models" in words and arguments.device.type == "cpu"
+    whole = _time_models(3 * arguments.seconds) if has_models else {}
 
-    plan, results = _plan(arguments), []
+    plan, results = _plan(words, arguments.device), list[Result]()
+    if arguments.json:
+        report.write_json(arguments.json, machine, results, whole)
+    if plan:
+        legend = "Microseconds per call. 'vs best' is against the fastest peer.\n"
+        print(legend, report.HEADER, sep="\n", flush=True)
     settings = Settings(arguments.device, arguments.scale, arguments.seconds, arguments.threads)
     for number, outcome in enumerate(outcomes(plan, settings), 1):
         _show_progress("")
@@ -125,9 +149,9 @@ def _run(arguments: argparse.Namespace) -> int:
             results.append(outcome)
             print(report.row(outcome), flush=True)
         if arguments.json:  # each time, so that an interrupted run keeps what it has
-            report.write_json(arguments.json, machine, results)
+            report.write_json(arguments.json, machine, results, whole)
         _show_progress(f"[{number}/{len(plan)}]")
     _show_progress("")
     if arguments.chart and results:
         report.write_chart(arguments.chart, machine, results)
-    return int(len(results) < len(plan))
+    return int(len(results) < len(plan) or len(whole) < has_models * len(models.MODELS))

@@ -38,11 +38,13 @@ def _measure(op: str, number: int, settings: Settings) -> Result | Failure:
     except AssertionError as error:
         return Failure(f"{op} {case.label} gave a wrong result, and was not timed: {error}")
     contenders = {"mxops": case.ours, "copy": case.moved.clone, **case.peers}
-    times = microseconds_per_call(contenders, settings.seconds, settings.device, case.around_ours)
+    times = microseconds_per_call(contenders, settings.seconds, settings.device, {"mxops": case.around_ours})
     peaks = {
-        name: peak_megabytes(call, settings.device)
+        name: peak
         for name, call in contenders.items()
-        if case.shows_memory and name != "copy"
+        if case.shows_memory
+        and name != "copy"
+        and (peak := peak_megabytes(call, settings.device)) is not None
     }
     return Result(op, case.label, times, peaks)
 

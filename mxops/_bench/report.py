@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from collections.abc import Mapping
 from pathlib import Path
 
 from mxops._bench.timing import Result
@@ -33,11 +34,14 @@ def machine_line(machine: dict[str, str]) -> str:
     )
 
 
-def write_json(path: Path, machine: dict[str, str], results: list[Result]) -> None:
+def write_json(
+    path: Path, machine: dict[str, str], results: list[Result], models: Mapping[str, object]
+) -> None:
     rows = [
         dataclasses.asdict(r) | {"best_peer": r.best_peer, "speedup": r.speedup(r.best_peer)} for r in results
     ]
-    path.write_text(json.dumps({"version": 1, "machine": machine, "results": rows}, indent=2) + "\n")
+    content = {"version": 1, "machine": machine, "models": models, "results": rows}
+    path.write_text(json.dumps(content, indent=2) + "\n")
 
 
 def write_chart(path: Path, machine: dict[str, str], results: list[Result]) -> None:

@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
@@ -60,7 +60,7 @@ def microseconds_per_call(
     contenders: dict[str, Call],
     seconds: float,
     device: torch.device,
-    around_ours: Callable[[], AbstractContextManager[Any]],
+    around: Mapping[str, Callable[[], AbstractContextManager[Any]]],
 ) -> dict[str, float]:
     """Each contender's best round. They take turns, so that a slow spell falls on all of them."""
     duration = seconds / _ROUNDS / len(contenders)
@@ -69,6 +69,6 @@ def microseconds_per_call(
         for name, call in contenders.items():
             if _SLOW_SECONDS < best[name] < math.inf:
                 continue
-            with around_ours() if name == "mxops" else nullcontext():
+            with around.get(name, nullcontext)():
                 best[name] = min(best[name], _median_seconds(call, duration, device))
     return {name: 1e6 * value for name, value in best.items()}

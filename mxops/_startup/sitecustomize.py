@@ -20,7 +20,7 @@ _LEDGER = json.loads(os.environ.get("MXOPS_RUN_LEDGER", "{}"))
 def _map_ledger() -> mmap.mmap | None:
     """None without `--report`, and once the process that prints it has gone."""
     if _LEDGER:
-        path = "/proc/{printer}/fd/{descriptor}".format(**_LEDGER)
+        path = _LEDGER["path"]
         with contextlib.suppress(OSError):
             if os.stat(path).st_ino == _LEDGER["inode"]:
                 with open(path, "r+b") as file:

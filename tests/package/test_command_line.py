@@ -7,6 +7,7 @@ import torch
 
 import mxops
 from mxops.__main__ import _main
+from mxops._bench import models
 from mxops._bench.cases import CASES
 
 from support import ROOT, output_of, run
@@ -33,10 +34,12 @@ def test_info():
     assert facts["CUDA kernels"].startswith(("not built, because ", "built by nvcc"))
 
 
-def test_bench_checks_and_times_every_operator(command, tmp_path):
+def test_bench_checks_and_times_models_and_then_every_operator(command, tmp_path):
     status, table, progress = command("bench", "--seconds", 0.001, "--json", tmp_path / "r.json")
-    results = json.loads((tmp_path / "r.json").read_text())["results"]
-    assert status == 0 and f"[{len(results)}/{len(results)}]" in progress
+    results, models = map(json.loads((tmp_path / "r.json").read_text()).get, ["results", "models"])
+    assert status == 0 and progress == ""
+    assert [len(times) for times in models.values()] == [4, 4, 4, 2]
+    assert max(map(table.index, models)) < table.index("fast_softmax")
     assert {result["op"] for result in results} == {
         op for op in mxops.__all__ if hasattr(torch.ops.mxops, op) and "csr" not in op
     } | {"index_select", "index_add", "gather", "scatter_add", "scatter_reduce"}
@@ -69,6 +72,13 @@ def test_a_wrong_result_is_reported_and_not_timed(command, monkeypatch):
     monkeypatch.setattr(mxops, "fast_exp", torch.expm1)
     status, table, errors = command("bench", "fast_exp")
     assert status == 1 and "wrong result" in errors and "fast_exp" not in table
+
+
+def test_a_model_with_a_wrong_result_is_not_timed(command, monkeypatch):
+    monkeypatch.setattr(models, "MODELS", {"Linear": models.Model(lambda: torch.nn.Linear(8, 8), [(2, 8)])})
+    monkeypatch.setattr(mxops, "hybridize", lambda model: torch.nn.Sequential(model, torch.nn.ReLU()))
+    status, table, errors = command("bench", "models")
+    assert status == 1 and "wrong result" in errors and "with hybridize" in errors and "Linear" not in table
 
 
 def test_softmax_is_not_blamed_for_torchs_rounding(command, monkeypatch):

@@ -64,7 +64,10 @@ class TestInstalled:
     def test_new_torch_and_no_compiler(self, installed):
         result = use(installed, AFTER_AN_UPGRADE, CXX="absent", MXOPS_CACHE_DIR=installed / "other")
         assert result.returncode == 1
-        assert f"built for torch {torch.__version__}, and this is torch 2.99.0" in result.stdout
+        assert (
+            f"built for torch {torch.__version__.partition('+')[0]}, and this is torch 2.99.0"
+            in result.stdout
+        )
         assert "apt-get install g++" in result.stdout
 
     def test_new_torch_and_no_cache_folder(self, installed):

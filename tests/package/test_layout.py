@@ -9,7 +9,7 @@ SOURCES = ROOT / "csrc"
 FILES = {path.relative_to(SOURCES): path.read_text() for path in SOURCES.rglob("*") if path.is_file()}
 # Each may include those before it.
 LAYERS = [
-    {"core"},
+    {"core", "system"},
     {"kernel"},
     {"machine"},
     {"cpu", "cuda"},
@@ -49,6 +49,13 @@ def test_only_the_policy_knows_who_made_the_processor():
 
 def test_intrinsics_stay_in_the_vector_layer():
     assert {str(path.parent) for path in files_with(r"\b_mm\d*_\w+\(|\bv\w+q_[fsu]\d+\(")} == {"cpu/simd"}
+
+
+def test_only_the_system_layer_knows_linux():
+    linux = r"/proc/|/sys/|getauxval|mincore|MADV_HUGEPAGE|malloc_trim|sched_getaffinity|getpagesize"
+    assert [str(path) for path in files_with(linux)] == ["system/linux.cpp"]
+    modules = [path for path in (ROOT / "mxops").rglob("*.py") if re.search(linux, path.read_text())]
+    assert modules == [ROOT / "mxops/_system.py"]
 
 
 def test_no_folder_is_crowded():

@@ -6,7 +6,6 @@ import pytest
 import torch
 
 import mxops
-from mxops._memory import container_limits
 
 from support import output_of, run_python
 
@@ -123,19 +122,3 @@ def test_a_process_is_no_worse_off_than_with_plain_torch():
             print("can't allocate memory" in str(error))
     """
     assert output_of(run_python(code)).split() == ["True"]
-
-
-@pytest.mark.parametrize(
-    "membership,files,least",
-    [
-        ("0::/pod/app\n", {"pod/app/memory.max": "max\n", "pod/memory.max": "900\n"}, 900),
-        ("0::/\n", {"memory.max": "800\n", "memory.high": "700\n"}, 700),
-        ("5:cpu:/a\n4:memory:/unseen\n", {"memory/memory.limit_in_bytes": "600\n", "a/memory.max": "1"}, 600),
-        ("0::/free\n", {}, None),
-    ],
-)
-def test_the_containers_limit_is_found(tmp_path, membership, files, least):
-    for name, text in (files | {"cgroup": membership}).items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert min(container_limits(tmp_path / "cgroup", tmp_path), default=None) == least
