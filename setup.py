@@ -24,7 +24,7 @@ def target_python() -> list[str]:
 
 
 def torch_requirement() -> str:
-    """Whoever built from source can rebuild for another torch. A prebuilt wheel's user may have no compiler."""
+    """A source build can rebuild for another torch. A prebuilt wheel's user may have no compiler."""
     if not IS_PREBUILT:
         return "torch>=2.11"
     ask = [*target_python(), "-c", "import importlib.metadata as packages; print(packages.version('torch'))"]

@@ -96,7 +96,7 @@ def _run(parser: argparse.ArgumentParser, arguments: argparse.Namespace) -> int:
     if not words:
         parser.error("expected a script, or -m and a module")
     if sys.flags.ignore_environment or sys.flags.no_site:
-        parser.error("the switch is turned on through PYTHONPATH and site, which -I, -E and -S disable")
+        parser.error("accelerate() is turned on through PYTHONPATH and site, which -I, -E and -S disable")
     command = _command(parser, words, arguments.is_module)
     choice = {"only": arguments.only, "skip": arguments.skip, "cuda": arguments.cuda}
     try:

@@ -1,4 +1,4 @@
-"""All that differs between Linux and other systems, for Python. `_build.py` uses it before mxops can be imported."""
+"""All that differs between Linux and other systems. `_build.py` uses it before mxops can be imported."""
 
 import math
 import os

@@ -1,6 +1,7 @@
 """Writes docs/reference.md from the docstrings of the public names: make names"""
 
 import inspect
+import re
 from pathlib import Path
 
 import mxops
@@ -29,7 +30,10 @@ def signature(thing):
 def entry(name, thing):
     assert thing.__doc__, f"{name} has no docstring"
     call = signature(thing) if callable(thing) else ""
-    return f"**`{name}{call}`**  \n{inspect.cleandoc(thing.__doc__)}\n"
+    text = re.sub(
+        r"^    (\w+):", r"- `\1`:", inspect.cleandoc(thing.__doc__).replace("Args:\n", ""), flags=re.M
+    )
+    return f"**`{name}{call}`**  \n{text}\n"
 
 
 def page():

@@ -89,7 +89,7 @@ bool draws_ours(Operator& op, uint64_t state, bool is_allowed) {
   DrawLog::Kernels kernel = node ? log.behind(made, state) : recent;
   TORCH_CHECK(kernel != (DrawLog::kOurs | DrawLog::kTorchs), "mxops.accelerate: backward repeats a draw of ",
               op.name,
-              ", and cannot tell whether the first was mxops's or torch's. Turn the switch on before "
+              ", and cannot tell whether the first was mxops's or torch's. Call accelerate() before "
               "the forward pass, in its thread, or pass skip=\"",
               op.name, "\"");
   if (!kernel) kernel = op.pinned && is_on() ? DrawLog::kOurs : DrawLog::kTorchs;

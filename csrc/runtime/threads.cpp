@@ -24,7 +24,9 @@ at::TensorIterator& iterator_over(int64_t tasks) {
   thread_local std::map<int64_t, at::TensorIterator> made;
   if (const auto found = made.find(tasks); found != made.end()) return found->second;
   const at::Tensor bytes = at::detail::empty_cpu({tasks}, at::kByte);
-  return made[tasks] = at::TensorIteratorConfig().resize_outputs(false).add_owned_output(bytes).build();
+  at::TensorIteratorConfig config;
+  return made[tasks] =
+             config.check_all_same_dtype(false).resize_outputs(false).add_owned_output(bytes).build();
 }
 
 void set_openmp_threads(int threads) {

@@ -1,4 +1,4 @@
-"""Whole models in plain torch, and with each of mxops's three lines added in turn. Their weights are random."""
+"""Whole models with random weights: in plain torch, and with each of mxops's three lines added in turn."""
 
 import copy
 import itertools

@@ -1,8 +1,8 @@
 """Everything that needs a GPU, in stages that each end within nine minutes.
 
-It uses this Python's torch and pytest, and needs neither make nor a network. Each step is a process of its own,
-since one illegal access spoils all later work in it. Results are printed as they come, and the archive of logs
-is kept up to date, so a run that is killed loses nothing.
+It uses this Python's torch and pytest, and needs neither make nor a network. Each step is a process of its
+own, since one illegal access spoils all later work in it. Results are printed as they come, and the archive
+of logs is kept up to date, so a run that is killed loses nothing.
 """
 
 import argparse
@@ -55,17 +55,8 @@ def sanitizers(device):
     def under(tool):
         # With torch's cache, an access past a tensor would land in memory that the process owns.
         words = ["env", "PYTORCH_NO_CUDA_MEMORY_CACHING=1", "compute-sanitizer", "--error-exitcode", "1"]
-        words += [
-            "--launch-timeout",
-            "0",
-            "--kernel-name",
-            "kns=mxops",
-            "--print-limit",
-            "10",
-            "--tool",
-            tool,
-        ]
-        return [] if device == "cpu" else words
+        words += ["--launch-timeout", "0", "--kernel-name", "kns=mxops", "--print-limit", "10"]
+        return [] if device == "cpu" else [*words, "--tool", tool]
 
     chosen = ["-m", "kernel", "-k", "not thread and not independent"]
     return [

@@ -92,6 +92,21 @@ def test_an_unknown_instruction_set_is_refused_with_the_choices():
     assert result.returncode == 1 and "runs (baseline" in result.stdout and "got 'avx9'" in result.stdout
 
 
+@pytest.mark.parametrize("prebuilt", [None, 1])
+def test_only_a_prebuilt_wheel_pins_torch(prebuilt, tmp_path):
+    command = [sys.executable, "setup.py", "-q", "egg_info", "--egg-base", tmp_path]
+    output_of(run(command, cwd=ROOT, MXOPS_PREBUILT=prebuilt))
+    wanted = f"torch=={torch.__version__.partition('+')[0]}" if prebuilt else "torch>=2.11"
+    assert wanted in (tmp_path / "mxops.egg-info/requires.txt").read_text().split()
+
+
+def test_a_binary_without_cuda_kernels_fits_every_build_of_its_torch():
+    here = _build.build_key()
+    built = here | {"CUDA": "any"}
+    assert _build.first_difference(built, here | {"CUDA": "13.0"}) is None
+    assert _build.first_difference(built, here | {"torch commit": "0"}) == "torch commit"
+
+
 def test_a_damaged_binary_has_no_key(tmp_path):
     (tmp_path / "cut.so").write_bytes(b'\x7fELF mxops build key: {"tor')
     assert _build.read_key(tmp_path / "cut.so") is None and _build.read_key(tmp_path / "absent.so") is None
