@@ -94,9 +94,6 @@ if __name__ == "__main__":
         with device:
             step = build()
         step()
-        best: dict[str, float] = {}
-        for name, switch in [*SWITCHES.items()] * 3:
-            time = microseconds_per_call({"mxops": step}, seconds / 9, device, switch)["mxops"]
-            best[name] = min(time, best.get(name, time))
+        best = microseconds_per_call(dict.fromkeys(SWITCHES, step), seconds, device, SWITCHES)
         ratios = " | ".join(f"{best['torch'] / best[name]:.2f}x" for name in ("usual", "all"))
         print(f"| {build.__name__} | {best['torch'] / 1e3:.2f} | {ratios} |", flush=True)

@@ -6,7 +6,6 @@ import math
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -161,7 +160,7 @@ def main() -> None:
         parser.error(f"no family is called {', '.join(unknown)}")
     warnings.filterwarnings("ignore", "Sparse")
     nbytes, device = int(options.megabytes * 2**20), options.device
-    times = partial(microseconds_per_call, device=device, around_ours=nullcontext)
+    times = partial(microseconds_per_call, device=device, around={})
     block = torch.randn(nbytes // 4, device=device)
     bandwidth = 2 * block.nbytes / times({"copy": block.clone}, 0.2)["copy"]
     print(f"A copy moves {bandwidth / 1e3:.0f} GB/s. Columns: our us, torch's, the ratio, share of that.")

@@ -19,7 +19,7 @@ from mxops._bench.timing import microseconds_per_call
 CPU = torch.device("cpu")
 
 
-def fresh_megabytes(case: Case) -> float:
+def fresh_megabytes(case: Case) -> float | None:
     with case.around_ours():
         ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed pages, which count already
         return peak_megabytes(case.ours, CPU)
@@ -32,7 +32,7 @@ def measure(recipe: partial[Case], scale: int) -> str:
             {"mxops": case.ours, "torch": case.peers["torch"], "copy": case.moved.clone},
             1,
             CPU,
-            case.around_ours,
+            {"mxops": case.around_ours},
         )
         for case in (usual, large)
     )

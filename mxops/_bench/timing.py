@@ -57,7 +57,7 @@ def _median_seconds(call: Call, duration: float, device: torch.device) -> float:
 
 
 def microseconds_per_call(
-    contenders: dict[str, Call],
+    contenders: Mapping[str, Call],
     seconds: float,
     device: torch.device,
     around: Mapping[str, Callable[[], AbstractContextManager[Any]]],

@@ -86,6 +86,12 @@ class _Attention(_Quantized, nn.MultiheadAttention):
     k_proj_weight = _weight("k_proj_weight")
     v_proj_weight = _weight("v_proj_weight")
 
+    def forward(self, query: Tensor, key: Tensor, value: Tensor, *args: Any, **kwargs: Any) -> Any:
+        """torch's fused self-attention takes a traced weight as floats. A second tensor keeps it away."""
+        if torch.compiler.is_compiling() and self.batch_first and query is key and key is value:
+            key = value = query.view_as(query)
+        return super().forward(query, key, value, *args, **kwargs)
+
 
 def _is_conv1d(kind: type) -> bool:
     """transformers' linear layer with a transposed weight."""

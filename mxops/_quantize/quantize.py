@@ -70,12 +70,18 @@ def quantize(
         if done % _STEPS_BETWEEN_UNLOADS == 0 or done == len(wanted):
             for weight in mapped:
                 native.unload_file_pages(weight)
-    for layer in model.modules():
-        # It looks only at its first layer before it nests a padded batch, which quantized layers cannot take.
-        if isinstance(layer, nn.TransformerEncoder) and any(
-            isinstance(each, QuantizedMatrix) for each in layer.modules()
-        ):
-            layer.use_nested_tensor = False
+    _avoid_torchs_fused_encoder(model)
     if not quiet:
         print(report, file=sys.stderr)
     return model
+
+
+def _avoid_torchs_fused_encoder(model: nn.Module) -> None:
+    for layer in model.modules():
+        if isinstance(layer, nn.TransformerEncoder | nn.TransformerEncoderLayer) and any(
+            isinstance(each, QuantizedMatrix) for each in layer.modules()
+        ):
+            if isinstance(layer, nn.TransformerEncoder):
+                layer.use_nested_tensor = False  # it asks only its first layer before it nests a padded batch
+            else:
+                layer.activation_relu_or_gelu = 0  # or a traced layer would multiply in float

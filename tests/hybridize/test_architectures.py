@@ -3,7 +3,7 @@ import random
 import pytest
 import torch
 from architectures import NAMES, answers, build, check, tokens
-from twins import captures_of, operators_of
+from twins import agree, captures_of, operators_of, warmed_twins
 
 import mxops
 
@@ -51,3 +51,18 @@ def test_quantized_models(name):
         answers(name, mxops.hybridize(fast), 0)[1], answers(name, plain, 0)[1], rtol=0, atol=0.1
     )
     assert mxops.explain(fast).startswith("100%")
+
+
+@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+@pytest.mark.parametrize("width,batch_first", [(128, True), (128, False), (136, True)])
+def test_torchs_own_transformer_keeps_its_quantized_kernels(width, batch_first):
+    def transformer():
+        return mxops.quantize(torch.nn.Transformer(width, 4, 1, 1, 160, batch_first=batch_first), quiet=True)
+
+    fast, plain = warmed_twins(transformer)
+    source, target = torch.randn(2, 5, 5, width)
+    agree(fast, plain, source, target, tolerance=0.1)
+    if width % 16:  # the keys then begin within a panel of rows
+        assert "it multiplies by a part of a quantized weight" in mxops.explain(fast)
+    else:
+        assert operators_of(fast)["_attend"] == 3 and "quantized_rows" not in operators_of(fast)

@@ -143,8 +143,8 @@ class DirectConvolution {
     const int64_t quarter = block.depth / kLineFloats * 4;
 #pragma GCC unroll 1
     for (const float* line : ahead) {
-      for (const int64_t end = k + quarter; k < end; line += kLineFloats)
-        prefetch(line, 0), step(), step(), step(), step();
+      const int64_t end = k + quarter;
+      while (k < end) prefetch(line, 0), step(), step(), step(), step(), line += kLineFloats;
     }
     while (k < block.depth) step();
     MXOPS_UNROLL

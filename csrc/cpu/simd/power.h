@@ -18,14 +18,22 @@ struct alignas(64) PowerTables {
   float exp_low[32];
 };
 
+// From 0.5 to 2. Only GCC can take the library's at compile time.
+constexpr double constant_log(long double x) {
+  const long double ratio = (x - 1) / (x + 1);
+  long double sum = 0;
+  for (int odd = 49; odd > 0; odd -= 2) sum = sum * ratio * ratio + 1.0L / odd;
+  return 2 * ratio * sum;
+}
+
 inline constexpr PowerTables kPowerTables = [] {
   PowerTables tables{};
   for (int i = 0; i < 32; ++i) {
     tables.inverse[i] = int(64 / (1 + i / 32.0) + 0.5) / 64.0;
-    const double log = -__builtin_log(tables.inverse[i]);
+    const double log = -constant_log(tables.inverse[i]);
     tables.log_high[i] = int(log * 0x1p16 + 0.5) * 0x1p-16;
     tables.log_low[i] = log - tables.log_high[i];
-    tables.exp_low[i] = i * core::kLn2 / 32 - __builtin_log(kPowersOfTwo[i]);
+    tables.exp_low[i] = i * core::kLn2 / 32 - constant_log(kPowersOfTwo[i]);
   }
   return tables;
 }();

@@ -35,6 +35,24 @@ def _quantized(root: Node, x: Node, codes: Node, scales: Node, profile: Node, **
     return _layer(root, x, [codes, scales, profile], rest.get("bias"))
 
 
+@RULES.entry(
+    Call(
+        "linear", x, Named("part", Call("getitem", Call("chunk split split_with_sizes", _DEQUANTIZED))), bias
+    )
+)
+def _quantized_part(root: Node, x: Node, part: Node, bias: Node | None, **whole: Any) -> Node | None:
+    """Whole panels of rows, as attention takes from its one matrix for queries, keys and values."""
+    (rows, columns), offset = shape_of(part), value_of(part).storage_offset()
+    if not are_ints(rows, columns, offset) or value_of(part).stride(0) != columns or offset % (16 * columns):
+        return None
+    first = offset // (16 * columns)
+    panels = [
+        emit(aten.slice.Tensor, whole[name], 0, first, first + -(-rows // 16), before=root)
+        for name in ("codes", "scales")
+    ]
+    return _layer(root, x, [*panels, whole["profile"]], bias)
+
+
 @RULES.entry(Call("linear", x, _MATRIX, bias))
 def _linear(root: Node, x: Node, weight: Node, bias: Node | None) -> Node | None:
     return _layer(root, x, [weight], bias)
