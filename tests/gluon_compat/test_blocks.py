@@ -118,8 +118,8 @@ def test_op_hook_gets_the_arrays():
 
 
 def test_graph_backends_are_refused():
-    with pytest.raises(NotImplementedError, match="MKLDNN"):
-        nn.Flatten().optimize_for(nd.ones(1), backend="MKLDNN")
+    with pytest.raises(NotImplementedError, match="TensorRT"):
+        nn.Flatten().optimize_for(nd.ones(1), backend="TensorRT")
 
 
 def test_mistakes_that_do_not_raise_warn():

@@ -157,7 +157,8 @@ def _one_direction(
     if is_exporting:  # a scan refuses tensors that share memory
         states, weights = tuple(map(torch.clone, states)), list(map(torch.clone, weights))
 
-    def step(old: States, inputs: Sequence[Tensor]) -> tuple[States, Tensor]:
+    # Quoted, since Dynamo cannot evaluate these annotations.
+    def step(old: States, inputs: "Sequence[Tensor]") -> "tuple[States, Tensor]":
         from_input, is_valid = inputs
         new = _cell(mode, from_input + functional.linear(old[0], weights[1], weights[3]), old, weights, clip)
         kept = tuple(torch.where(is_valid, *pair) for pair in zip(new, old, strict=True))
