@@ -42,6 +42,8 @@ class Steps:
         self.logs, self.lines, self.has_failed, self.saved = {}, [], False, 0.0
 
     def __enter__(self):
+        # A shell's background job ignores interrupts, and the steps would inherit that.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         # Its input ends when this process does, however that happens.
         reaper = [sys.executable, __file__, self.mark]
         self.reaper = subprocess.Popen(reaper, stdin=subprocess.PIPE, start_new_session=True)

@@ -1,6 +1,7 @@
 """The script for a visit to a GPU, tried on CPU tensors."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -38,6 +39,7 @@ def until(is_so):
 
 def test_a_step_that_hangs_still_reports_and_later_ones_are_named(tmp_path, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda _: [0])
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # as in a shell's background job
     code = "trap 'printf \"FAILED test_a\\n1 failed, 2 passed in 3s\"; exit' INT; sleep 100"
     text = results_of(tmp_path, [steps.Step("hangs", ["sh", "-c", code]), python("late", "")], limit=3)
     assert "TIMED OUT" in text and "1 failed, 2 passed" in text and "FAILED test_a" in text

@@ -1,6 +1,6 @@
 import json
-import signal
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -109,7 +109,7 @@ def test_a_case_that_fails_spoils_only_itself(command, monkeypatch, tmp_path):
 
 
 def test_an_interrupted_run_keeps_its_rows(command, monkeypatch, tmp_path):
-    monkeypatch.setattr(mxops, "quantize_2bit", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr(mxops, "quantize_2bit", Mock(side_effect=KeyboardInterrupt))
     status, table, _ = command("bench", "exp", "2bit", "--seconds", 0.001, "--json", tmp_path / "r.json")
     assert status == 130 and "fast_exp" in table
     assert [row["op"] for row in json.loads((tmp_path / "r.json").read_text())["results"]] == ["fast_exp"]
