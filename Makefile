@@ -36,7 +36,7 @@ build: .venv/built
 	touch $@
 
 .venv/built: .venv/tools pyproject.toml setup.py mxops/_build.py mxops/_system.py $(filter csrc/%,$(CXX_FILES))
-	@echo "Compiling mxops, which takes two to three minutes on two cores."
+	@echo "Compiling mxops, which takes two to four minutes on two cores."
 	$(BIN)/python -m pip install -q --no-build-isolation --no-deps -e .
 	touch $@
 

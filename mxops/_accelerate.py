@@ -193,13 +193,13 @@ def accelerate(
 ) -> Any:
     """Makes torch use mxops's kernels, in every thread, wherever they are faster.
 
-    Call it as a switch, which `accelerate(False)` turns off, or use it in a `with` block or as a decorator.
+    It stays on until `accelerate(False)`. It also works as a `with` block and as a decorator.
     Dropout and `multinomial` draw other numbers than torch's, and top-k may order ties differently.
 
     `only` and `skip` take the names that `report()` uses, and "memory" for the reuse of freed memory. At most
     `memory_cap` bytes of that are kept, by default a quarter of what the process may use.
 
-    `cuda=True` also replaces softmax, dropout, top-k and sparse products on a GPU.
+    `cuda=True` also replaces softmax, dropout, top-k and sparse multiplication on a GPU.
     """
     switch = functools.partial(Acceleration, only=only, skip=skip, memory_cap=memory_cap, cuda=cuda)
     return switch()(enabled) if _is_function(enabled) else switch(enabled)
