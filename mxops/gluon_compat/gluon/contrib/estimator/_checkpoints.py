@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mxops.gluon_compat._formats.atomic import together
+from mxops.gluon_compat._formats.atomic import replacing, together
 from mxops.gluon_compat.gluon.contrib.estimator._events import (
     BatchEnd,
     EpochEnd,
@@ -20,7 +20,8 @@ from mxops.gluon_compat.gluon.contrib.estimator._events import (
 class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
     """Writes `PREFIX-epochEbatchB.params` and `.states`, and keeps the last `max_checkpoints` of them.
 
-    With `save_best`, `PREFIX-best` is the one at which `monitor` was best.
+    With `save_best`, `PREFIX-best` is the one at which `monitor` was best. A run that resumes starts that
+    search afresh, and keeps the earlier best as `PREFIX-epochEbatchB-best`.
     """
 
     def __init__(
@@ -83,6 +84,17 @@ class CheckpointHandler(TrainBegin, BatchEnd, EpochEnd):
         estimator.net.load_parameters(self._path(f"{name}.params"), ctx=estimator.context)
         estimator.trainer.load_states(self._path(f"{name}.states"))
         estimator.logger.info("CheckpointHandler: resumed from %s", name)
+        if self.save_best:
+            self._keep_best_until(name)
+
+    @together()
+    def _keep_best_until(self, checkpoint: str) -> None:
+        # No file holds the best one's score, so a worse one may take its place.
+        for ending in "params", "states":
+            best = Path(self._path(f"{self.model_prefix}-best.{ending}"))
+            if best.exists():
+                with replacing(self._path(f"{checkpoint}-best.{ending}")) as file:
+                    file.write(best.read_bytes())
 
     def batch_end(self, estimator: Any, *args: Any, **kwargs: Any) -> None:
         if self.current_batch == 0 and getattr(estimator.net, "_cached_graph", None):
